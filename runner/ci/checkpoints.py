@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from runner.driver.task import Task
 from runner.engine.events import HistoryEvent
 from runner.engine.lineage import reported_branches
 from runner.engine.messages import Lease
+from runner.engine.run import Run
 from runner.errors import BatonError, Code
 from runner.git.bundle_format import read_header
 from runner.git.errors import CredentialsExpired
@@ -24,7 +25,7 @@ from runner.store.database import Database
 from runner.store.handoff_writer import HandoffWriter
 from runner.store.home import RunFolder
 from runner.store.logs import StepLog
-from runner.store.run_ref import BranchRefused, RefForbidden, RefUnavailable
+from runner.store.run_ref import BranchRefused, RecordRefs, RefForbidden, RefUnavailable
 
 logger = logging.getLogger(__name__)
 
@@ -168,9 +169,10 @@ class RefCheckpoint(_Checkpoint):
         schedule: PushSchedule,
         claim: Claim,
         scratch: Path,
+        record_refs: Callable[[Run], RecordRefs | None],
     ) -> None:
         super().__init__(store, workspace)
-        self._schedule, self._claim = schedule, claim
+        self._schedule, self._claim, self._record_refs = schedule, claim, record_refs
         self._bundle = _RefBundle(workspace, claim, scratch)
         self._start = store.run.revision  # the first write has at least these lines
         self._written = 0  # history lines that origin is known to have
@@ -274,7 +276,10 @@ class RefCheckpoint(_Checkpoint):
                 if self._workspace.has_commits:
                     bundle = await self._bundle.update(to_bundle, list(updates.values()), later)
                 self._sent, self._claim.pointers = revision, pointers_of(self._store.run)
-                await self._claim.write(lines, bundle=bundle, branches=updates, release=release)
+                record = self._record_refs(self._store.run) if release else None
+                await self._claim.write(
+                    lines, bundle=bundle, branches=updates, release=release, record=record
+                )
             except BaseException:
                 self._changed.set()
                 raise

@@ -16,6 +16,7 @@ from runner.ci.comment_commands import RunCommands
 from runner.ci.config import JobConfig
 from runner.ci.job_run import JobRun, RunOpener
 from runner.ci.own_events import NothingToStart
+from runner.ci.records import finish_records
 from runner.ci.reporting import Reporter, reply
 from runner.ci.shard_job import ShardWatch, begin_shard, take_share
 from runner.driver.branch_pusher import BranchPusher
@@ -173,7 +174,9 @@ class CiJob:
             handoff = HandoffCheckpoint(store, workspace, folder, writer, sources.scratch)
         if sources.claim:
             sources.claim.set_previous_writers(job_run.earlier)
-            ref = RefCheckpoint(store, workspace, schedule, sources.claim, sources.scratch)
+            ref = RefCheckpoint(
+                store, workspace, schedule, sources.claim, sources.scratch, sources.record_refs
+            )
         logger.info(f"Run {store.run.id} of {store.run.definitions.name}")
         if (command := self._commands.command) and command.verb == "cancel":
             # Cancel before the displaced job's steps are requeued, which would fail a `once` step.
@@ -243,6 +246,8 @@ class CiJob:
                 from runner.ci.waking.ending import close_listing
 
                 await close_listing(self._role(), store.run)
+            if pushes and not config.shard:
+                await finish_records(project, store.run, sources, has_ref=config.checkpoint)
         return JobResult(store.run, pusher.has_failed, signals.received, why)
 
     def _role(self) -> "RoleJob":

@@ -104,14 +104,13 @@ class RunOpener:
         # Check a new run before claiming it, or a refused start would leave an empty run ref.
         known = await sources.ref_exists() or bool(sources.handoffs)
         is_outage = isinstance(sources.error, RefUnavailable)
-        draft = None if known or is_outage else await self._draft(sources)
+        run = None if known or is_outage else await self._begin(sources)
         await self._claim(sources)
         if self.on_claim:
             self.on_claim(sources, self.writer)
         if self.config.shard or sources.choose().winner:
             return await self._resume(sources, folder)
-        draft = draft or await self._draft(sources)
-        run = await begin_run(self.project, draft, self.config.handoff_folders)
+        run = run or await self._begin(sources)
         markers = await lost_jobs.read_markers(self.project, sources, run)
         reruns.record_lost_start(run, self.job, markers)
         return JobRun(Database.create(folder.database, run, time.time), [])
@@ -188,6 +187,10 @@ class RunOpener:
             f"There is no run {config.run or 'of this pipeline'} to resume: this job was given no "
             f"handoff of it, and {rest}",
         )
+
+    async def _begin(self, sources: RunSources) -> Run:
+        draft = await self._draft(sources)
+        return await begin_run(self.project, draft, self.config.handoff_folders)
 
     async def _draft(self, sources: RunSources) -> NewRun:
         config, project = self.config, self.project

@@ -90,7 +90,9 @@ async def drive_locally(
     if sources and sources.claim:
         from runner.ci.checkpoints import RefCheckpoint
 
-        ref = RefCheckpoint(store, workspace, schedule, sources.claim, sources.scratch)
+        ref = RefCheckpoint(
+            store, workspace, schedule, sources.claim, sources.scratch, sources.record_refs
+        )
     if not is_again:
         logger.info(f"Run {store.run.id} of {store.run.definitions.name}")
     pusher = BranchPusher(

@@ -152,6 +152,10 @@ def _env(parser: ArgumentParser) -> None:
     parser.add_argument("key", metavar="KEY", nargs="?")
 
 
+def _runs(parser: ArgumentParser) -> None:
+    parser.add_argument("--remote", action="store_true", help="list the CI runs on origin instead")
+
+
 def _stats(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("name", metavar="NAME", nargs="?", help="only the runs of this workflow")
@@ -188,7 +192,7 @@ COMMANDS: dict[str, tuple[str, tuple[_Add, ...]]] = {
     ),
     "resume": ("Continue a run", (_run, _from, _json, _post, _watch, _confirmed, _driving)),
     "ci": ("Drive a run as one CI job", (_json, _confirmed, _starting, _driving, _job)),
-    "runs": ("List this repository's runs", (_json,)),
+    "runs": ("List this repository's runs", (_runs, _json)),
     "stats": ("Show what runs cost, and how they ended", (_stats, _json)),
     "status": ("Show a run's steps, branches and commit ranges", (_run, _json)),
     "logs": ("Print what a run's steps printed", (_run, _step, _json)),

@@ -30,6 +30,7 @@ _DROPPED = (
     r"|index\.sparse"
 )
 _SAFE_ON_DISK = r"(core|extensions|remote|submodule|filter|index|sparse)\."
+_OF_ONE_CLONE = r"extensions\.(?!objectformat$)|remote\..*\.(promisor|partialclonefilter)$"
 _USERINFO = r"(?<=://)[^/@\s]+@"
 _REWRITE_WITH_LOGIN = r"url\.(https?://)([^/@\s]+)@([^/]+)(.*)\.(pushinsteadof|insteadof)"
 
@@ -161,6 +162,12 @@ async def pin(
     settings = [(row.key, row.value) for row in listed]
     outer = [row for row in listed if row.scope in ("system", "global")]
     return PinnedConfig(git, root, git_dir, common_dir, settings, sources, left_out, outer)
+
+
+def scratch_config(pinned: PinnedConfig) -> bytes:
+    """Return the configuration file of an empty repository that reaches the same origin."""
+    on_disk, _ = _split_settings([Setting(None, *each) for each in pinned.settings], pinned.root)
+    return config_text([each for each in on_disk if not re.match(_OF_ONE_CLONE, each[0])])
 
 
 def _split_settings(listed: list[Setting], root: Path) -> tuple[GitSettings, GitSettings]:

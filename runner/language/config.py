@@ -130,6 +130,7 @@ def check_project_config(folder: Folder, found: list[Diagnostic]) -> ProjectConf
         mcp=servers,
         ci=as_declared(given.get("ci", {}), None),
         prices={model: price_of(each) for model, each in given.get("prices", {}).items()},
+        daily_budget=given.get("daily_budget", {}).get("usd"),
     )
 
 

@@ -11,6 +11,7 @@ from runner.language.fields import (
     Argument,
     Closed,
     Count,
+    Dollars,
     EnvName,
     Flag,
     Glob,
@@ -63,6 +64,10 @@ class PriceEntry(Closed):
     cache_reads: NotRequired[Price]
 
 
+class DailyBudget(Closed):
+    usd: Dollars
+
+
 class CommitSettings(Closed, total=False):
     signoff: Flag
 
@@ -78,6 +83,7 @@ class ProjectFile(TypedDict, total=False):
     commit: CommitSettings
     hooks: Flag
     prices: dict[Name, PriceEntry]
+    daily_budget: DailyBudget
     ci: dict[Name, Any]  # `baton sync` checks it, since each forge has its own keys
 
 

@@ -13,6 +13,7 @@ from runner.engine.teardown import is_tearing_down
 from runner.errors import BatonError, Code
 from runner.fs.temporary import TemporaryFolder
 from runner.git.bundle_format import read_header
+from runner.project.clean_records import RecordKeeper
 from runner.project.clean_threads import ThreadCleaner
 from runner.project.forge_client import ForgeClient
 from runner.project.open_run import open_run
@@ -130,6 +131,7 @@ class OriginCleaner:
         self._forge = ForgeClient(project, project.secrets())
         self._threads = ThreadCleaner(project, self._forge, total)
         self._removed: list[str] = []  # the runs whose refs are gone
+        self._records = RecordKeeper(project)
 
     async def clean(self) -> bool:
         """Clean the selected runs. Return whether origin had a branch or run ref of any."""
@@ -143,6 +145,8 @@ class OriginCleaner:
             message = f'"{name}" fits several runs ({", ".join(runs[:5])}). Give more of the id.'
             raise BatonError(Code.RUN_NOT_FOUND, message)
         await self._threads.load()
+        if runs and not self._options.dry_run:
+            await self._records.load()
         for run in runs:
             with TemporaryFolder(home.root) as scratch:
                 try:
@@ -160,6 +164,8 @@ class OriginCleaner:
             force=options.force,
             dry_run=options.dry_run,
         )
+        if not options.dry_run:
+            await self._records.tidy(is_thorough=not name)
         return bool(runs)
 
     async def _clean_one(self, ref: RunRef, branches: Mapping[str, str]) -> None:
@@ -195,6 +201,8 @@ class OriginCleaner:
             self._keep(label, "its thread may be open, and a later run would resume its session")
         elif tip.commit:
             if not options.dry_run:
+                if run and state:
+                    await self._records.keep(run, tip.commit, force=options.force)
                 await self._leave_marker(run, lines)
                 await ref.delete(tip)
             self._removed.append(ref.run)

@@ -120,6 +120,7 @@ async def begin_run(project: Project, draft: NewRun, excluded: Sequence[Path] = 
     A base that `--dirty` made, for this run or an earlier one, gets a ref until `baton clean`.
     """
     refuse_deep_nesting(project.env)
+    await check_daily_budget(project, draft)
     run = controls.start(draft.header, draft.definitions)
     if project.repository and "pipeline" not in draft.header["origin"]:
         await project.repository.clone_id.keep()
@@ -150,6 +151,13 @@ async def _keep_dirty_base(repository: Repository, run: Run) -> None:
             "more. Start a new run with --dirty.",
         )
     await protect_base(repository, run.id, base)
+
+
+async def check_daily_budget(project: Project, draft: NewRun) -> None:
+    if (limit := draft.definitions.config.daily_budget) is not None:
+        from runner.project.daily_budget import refuse_if_spent
+
+        await refuse_if_spent(project, limit, is_job="pipeline" in draft.header["origin"])
 
 
 def given_inputs(request: RunRequest, definitions: Definitions) -> dict[str, Json]:

@@ -1,34 +1,37 @@
 """Read the records of a project's runs, on this machine or on origin."""
 
 from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractContextManager
+from functools import partial
 
-from runner.engine import history
-from runner.errors import BatonError
+from runner.errors import BatonError, Code
+from runner.git.scratch import ScratchRepository, scratch_repository
 from runner.project.project import Project
-from runner.records.build import record_of
+from runner.project.remote.sources import state_key
+from runner.records.local import read_local
 from runner.records.record import RunRecord, Unread
-from runner.store.database import read_lines
+from runner.records.remote import read_remote
 
 
 def local_records(project: Project, since: float, unread: list[Unread]) -> Iterator[RunRecord]:
-    """Yield one record for each run on this machine that ended at `since` or later, in any order.
+    """Yield one record for each run on this machine that has changed since then, in any order.
 
-    What cannot be read is added to `unread`.
+    That includes unfinished runs. What cannot be read is added to `unread`.
     """
-    for folder, _ in project.home.runs():
-        try:
-            record = record_of(history.load(read_lines(folder.database)))
-        except BatonError as error:
-            unread.append(Unread(folder.id, error.message))
-            continue
-        if record["ended"] is not None and record["ended"] >= since:
-            yield record
+    return read_local(project.home, since, unread)
 
 
-async def remote_records(
+def remote_records(
     project: Project, since: float, unread: list[Unread]
 ) -> AsyncIterator[RunRecord]:
     """Like `local_records`, for the runs on origin. Raises if origin cannot be read."""
-    nothing: list[RunRecord] = []  # the storage on origin is the next commit
-    for record in nothing:
-        yield record
+    return read_remote(partial(scratch_for, project), state_key(project), since, unread)
+
+
+def scratch_for(
+    project: Project, *, is_quick: bool = False
+) -> AbstractContextManager[ScratchRepository]:
+    if not (project.repository and project.has_origin):
+        message = "CI runs are on origin, and this folder is not in a clone that has one."
+        raise BatonError(Code.GIT_FAILED, f"{message} Add that remote, or leave out --remote.")
+    return scratch_repository(project.repository.pinned, project.home.root, is_quick=is_quick)

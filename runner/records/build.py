@@ -14,13 +14,13 @@ from runner.engine.events import Attempt, Score
 from runner.engine.node import Node
 from runner.engine.run import COMMIT, Run
 from runner.engine.spending import cost_in, has_unknown_cost, to_dollars, to_units
+from runner.engine.summary import run_status
 from runner.language.definition import PromptAction
 from runner.language.templates import Template
 from runner.records.names import Names, code_name, is_pull_request
 from runner.records.outcomes import delivery_result, failed_by, is_unmeasured, seen_to_end
-from runner.records.record import FORMAT, MAX_NAME, OTHER, RunRecord, ScoreRecord, StepRecord
+from runner.records.record import DAY, FORMAT, MAX_NAME, OTHER, RunRecord, ScoreRecord, StepRecord
 
-DAY = 24 * 3600
 MAX_EXACT_TIMES = 100  # of one row
 MAX_PULL_REQUESTS = 1000  # of one run
 MAX_MODELS = 50  # of one run
@@ -71,7 +71,7 @@ class _StepSum(_Sum):
     scores: defaultdict[_Label, _Sum] = field(default_factory=lambda: defaultdict(_Sum))
 
 
-def record_of(run: Run) -> RunRecord:
+def record_of(run: Run, *, driver_at_work: bool = False) -> RunRecord:
     """Return the record of a run, which need not have ended."""
     root = run.root
     commit = run.header["origin"].get("config") or run.base["commit"] or ""
@@ -82,7 +82,7 @@ def record_of(run: Run) -> RunRecord:
         workflow=_shortened(run.definitions.name),
         version=version_of(run.header["files"]),
         ci="pipeline" in run.header["origin"],
-        status=cast(Any, str(root.status)) if root.settled else "unfinished",
+        status=cast(Any, run_status(run, driver_at_work=driver_at_work)),
         end=root.end and (_shortened(root.end) if root.end in root.flow.ends else OTHER),
         code=code_name(root.failure and root.failure["code"]),
         started=run.header["at"],
@@ -123,7 +123,7 @@ class _Steps:
         for node in sorted(self._run.nodes.values(), key=lambda each: each.order):
             if node.is_root or (node.is_fan_out and node.children):
                 continue
-            if not _is_reused(node):
+            if not node.reused:
                 self._add(node)
             elif node.attempts:  # its lost artifacts were built again, or it was delivered
                 self._add_spending(node, self._row(node))
@@ -198,10 +198,6 @@ class _Steps:
             span = self._spans.get(node)
             return None if span is None else _covered(span)
         return _covered(list(_periods(self._run, node))) if node.attempts else None
-
-
-def _is_reused(node: Node) -> bool:
-    return node.reused is not None
 
 
 def _periods(run: Run, node: Node) -> Iterator[tuple[float, float]]:

@@ -6,11 +6,13 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 FORMAT = 1
+DAY = 24 * 3600
 OTHER = "other"  # stands in for a name or a code that may be anyone's text
 MAX_NAME = 500
 
 # The bounds are for records from origin, which anyone who may push can write.
 Name = Annotated[str, Field(max_length=MAX_NAME)]
+RunId = Annotated[str, Field(pattern=r"^r[0-9a-f]{12}$")]
 Count = Annotated[int, Field(ge=0, le=10**21)]
 Amount = Annotated[float, Field(ge=0, le=1e21)]
 Time = Annotated[float, Field(ge=0, le=1e11)]  # seconds since 1970
@@ -62,12 +64,12 @@ class StepRecord(TypedDict):
 
 class RunRecord(TypedDict):
     format: int
-    run: Annotated[str, Field(max_length=13)]
+    run: RunId
     revision: Count  # the length of the history that it sums up: of two records, the higher wins
     workflow: Name
     version: Name  # a digest of the files that the run pinned
     ci: bool  # a CI job started it
-    status: Literal["succeeded", "failed", "cancelled", "unfinished"]
+    status: Literal["succeeded", "failed", "cancelled", "running", "waiting"]
     end: Name | None
     code: Name | None
     started: Time

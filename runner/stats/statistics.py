@@ -57,7 +57,7 @@ class Statistics:
             return
         self._note_version(record)
         run = CountedRun(record)
-        if record["status"] == "unfinished":
+        if record["ended"] is None:
             if record["updated"] >= self.since:
                 self.unfinished += 1
                 self.unfinished_spending.add(record["tokens"], run.cost)

@@ -15,7 +15,15 @@ from runner.store.handoff import Handoff
 from runner.store.handoff_writer import history_digest
 from runner.store.manifest import WriterInfo, describe_writer
 from runner.store.ref_tree import Entries, TreeWriter
-from runner.store.run_ref import Branches, RefForbidden, RefMoved, RefUnavailable, RunRef, Tip
+from runner.store.run_ref import (
+    Branches,
+    RecordRefs,
+    RefForbidden,
+    RefMoved,
+    RefUnavailable,
+    RunRef,
+    Tip,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -125,6 +133,7 @@ class Claim:
         bundle: Path | None,
         branches: Branches = None,
         release: bool = False,
+        record: RecordRefs | None = None,
     ) -> None:
         """Append history lines (the whole history on the first call) and push branches atomically.
 
@@ -149,7 +158,7 @@ class Claim:
                 self._tree_writer.add(batch)
             self._tree_writer.add(lines)
             holder = None if release else self._writer
-            await self._push(await self._tree_writer.entries(bundle), holder, branches)
+            await self._push(await self._tree_writer.entries(bundle), holder, branches, record)
 
     async def wait_for_writes(self) -> None:
         """Wait for the writes that are in progress."""
@@ -194,14 +203,18 @@ class Claim:
         return state
 
     async def _push(
-        self, entries: Entries | None, holder: WriterInfo | None, branches: Branches = None
+        self,
+        entries: Entries | None,
+        holder: WriterInfo | None,
+        branches: Branches = None,
+        record: RecordRefs | None = None,
     ) -> None:
         """Push `entries` to the run ref. If they are None, only renew or release the claim."""
         async with self._push_lock:
             while True:
                 left, began = self._time_left(), self._clock.now()
                 files, pointers = (entries, self.pointers) if entries else (self._tip.entries, ())
-                swap = self._ref.swap(self._tip, files, holder, branches, pointers)
+                swap = self._ref.swap(self._tip, files, holder, branches, pointers, record)
                 try:
                     if entries is None:
                         async with asyncio.timeout(min(left, self._timings.renew)):

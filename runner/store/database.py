@@ -191,6 +191,15 @@ def read_lines(path: Path) -> list[str]:
         return _select_lines(connection, 0)
 
 
+def read_last_line(path: Path) -> str | None:
+    """Return the history's last line, or None if its start was killed before any was stored."""
+    with _convert_errors(path), closing(_connect(path)) as connection:
+        if connection.execute("PRAGMA user_version").fetchone() == (0,):
+            return None
+        row = connection.execute("SELECT line FROM history ORDER BY n DESC LIMIT 1").fetchone()
+        return str(row[0]) if row else None
+
+
 def _connect(path: Path) -> sqlite3.Connection:
     connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
     try:

@@ -1,6 +1,7 @@
 """Encrypt run state with BATON_STATE_KEY, and wrap a handoff's JSON documents in an envelope."""
 
 import base64
+import hashlib
 import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -17,8 +18,9 @@ DOCUMENT_LIMIT = 16 * 1024 * 1024
 class Cipher:
     """Encrypts and authenticates the data of one run. Each ciphertext is one line of ASCII."""
 
-    def __init__(self, fernet: "Fernet") -> None:
+    def __init__(self, fernet: "Fernet", key_id: str) -> None:
         self._fernet = fernet
+        self.key_id = key_id  # tells keys apart, and is no easier to attack than a ciphertext
 
     def encrypt(self, data: bytes) -> bytes:
         return self._fernet.encrypt(data)
@@ -57,7 +59,7 @@ class StateKey:
             # The run id is the salt, so one run's data cannot be decrypted as another's.
             scrypt = Scrypt(f"baton-state-1:{run}".encode(), length=32, n=2**15, r=8, p=3)
             secret = base64.urlsafe_b64encode(scrypt.derive(self._passphrase))
-            self._ciphers[run] = Cipher(Fernet(secret))
+            self._ciphers[run] = Cipher(Fernet(secret), hashlib.sha256(secret).hexdigest()[:8])
         return self._ciphers[run]
 
 

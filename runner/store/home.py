@@ -55,6 +55,7 @@ class RunFolder:
         self.processes = path / "processes"
         self.scratch = path / "scratch"
         self.masks = path / "masks"
+        self.record = path / "record.jsonl"  # a cache: see records/local.py
         self.user_branches = path / "user-branches"  # their commits when the run started
         self.sends_posts = path / "sends-posts"  # exists once the run has been given --post
 
@@ -77,10 +78,12 @@ class ProjectHome:
             raise BatonError(Code.RUN_NOT_FOUND, f"{run[:80]!r} is not a run's id.")
         return RunFolder(self.path / "runs" / run)
 
+    def run_folders(self) -> list[RunFolder]:
+        return [RunFolder(path.parent) for path in self.path.glob("runs/*/run.db")]
+
     def runs(self) -> list[tuple[RunFolder, RunListing]]:
         """Return the runs and their listings, newest first."""
-        folders = (RunFolder(path.parent) for path in self.path.glob("runs/*/run.db"))
-        found = [(folder, about) for folder in folders if (about := folder.about())]
+        found = [(folder, about) for folder in self.run_folders() if (about := folder.about())]
         return sorted(found, key=lambda pair: pair[1].started, reverse=True)
 
     def find(self, name: str, *, anywhere: bool = False) -> RunFolder | None:

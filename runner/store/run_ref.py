@@ -1,9 +1,11 @@
 """The run ref: a run's state stored on origin as a chain of commits at refs/baton/runs/RUN."""
 
 import asyncio
+import logging
 import re
 import secrets
-from collections.abc import Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import NamedTuple
@@ -20,11 +22,16 @@ from runner.store.handoff import Handoff, read_handoff
 from runner.store.manifest import WriterInfo, load_document, unreadable_error
 from runner.store.ref_tree import Entries, TreeWriter
 
+logger = logging.getLogger(__name__)
+
 PREFIX = "refs/baton/runs/"
 # Moving the run ref would fail the lease of a push in progress, so these refs renew the claim then.
 HEARTBEAT_PREFIX = "refs/baton/heartbeats/"
-_CLAIM_FILE = "claim.json"
+ADDED_RECORDS = "refs/baton/stats/v1/added/"  # see runner/records
+CLAIM_FILE = "claim.json"
 Branches = Mapping[str, str] | None  # full ref name -> commit
+# Given the run ref's new commit, returns the refs that hold the run's record as of that commit.
+RecordRefs = Callable[[str], Awaitable[Mapping[str, str]]]
 
 
 class RefForbidden(OriginError):
@@ -73,6 +80,7 @@ class RunRef:
             raise BatonError(Code.RUN_NOT_FOUND, f"{run[:200]!r} is not a run's id.")
         self.run, self.name = run, PREFIX + run
         self.heartbeat: str | None = None  # its commit, as last seen
+        self.added_records = 0  # how many of origin's records had a ref each, as last seen
         self._heartbeat_ref = HEARTBEAT_PREFIX + run
         self._origin, self._git, self._key = origin, origin.git, key
         self._scratch = scratch.absolute()
@@ -82,7 +90,9 @@ class RunRef:
     async def read_tip(self) -> Tip:
         """Fetch the ref and return its current commit, files and claim holder."""
         try:
-            refs = await self._origin.ls_remote(self.name, self._heartbeat_ref)
+            # Origin lists all its refs whatever the patterns are, so the last one costs nothing.
+            refs = await self._origin.ls_remote(self.name, self._heartbeat_ref, f"{ADDED_RECORDS}*")
+            self.added_records = sum(name.startswith(ADDED_RECORDS) for name in refs)
             commit, self.heartbeat = refs.get(self.name), refs.get(self._heartbeat_ref)
             if commit and commit != self._last_tip.commit:
                 await self._fetch()
@@ -97,7 +107,7 @@ class RunRef:
                 entries = await ref_tree.list_entries(self._git, commit)
             except BatonError as error:
                 raise self._read_error(error) from error
-            holder = await self._read_holder(entries.pop(_CLAIM_FILE, None))
+            holder = await self._read_holder(entries.pop(CLAIM_FILE, None))
             self._last_tip = Tip(commit, entries, holder)
         return self._last_tip
 
@@ -122,15 +132,24 @@ class RunRef:
         holder: WriterInfo | None,
         branches: Branches = None,
         pointers: Collection[str] = (),
+        record: RecordRefs | None = None,
     ) -> Tip:
         """Push a new commit, atomically with `branches`, if the ref is still at `old`.
 
-        The refs in `pointers` are set to the new commit too.
+        The refs in `pointers` are set to the new commit too. `record` goes in the same push, unless
+        origin takes the push only without it.
         """
         commit = await self._write_commit(old, entries, holder)
         updates = {**(branches or {}), **dict.fromkeys([*pointers, self.name], commit)}
         leases = {self.name: old.commit}
-        results = await self._origin.push(updates, leases=leases, atomic=True, forced=pointers)
+        push = partial(self._origin.push, leases=leases, atomic=True, forced=pointers)
+        extra = await record(commit) if record else {}
+        results = await push({**updates, **extra})
+        refused = next((results[name] for name in extra if not results[name].ok), None)
+        if refused and not any(results[name].stale for name in updates):
+            results = await push(updates)
+            if results[self.name].ok:
+                logger.warning(f"the run's record is left for later. {refused.reason}")
         new = Tip(commit, entries, holder)
         if all(result.ok for result in results.values()):
             self._last_tip = new
@@ -207,7 +226,7 @@ class RunRef:
     async def _write_commit(self, old: Tip, entries: Entries, holder: WriterInfo | None) -> str:
         if holder:
             claim = encode_document(self.run, {"holder": holder}, self._key)
-            entries = {**entries, _CLAIM_FILE: await ref_tree.write_blob(self._git, claim)}
+            entries = {**entries, CLAIM_FILE: await ref_tree.write_blob(self._git, claim)}
         # A unique message, so that finding this commit on origin proves that this push succeeded.
         message = f"Baton checkpoint {secrets.token_hex(8)}"
         parent = ["-p", old.commit] if old.commit else []

@@ -53,6 +53,7 @@ class MemoryGit:
         self.commits: dict[str, StoredCommit] = {}
         self._published: set[str] = set()  # a clone can fetch these, even after a force-push
         self._trees: dict[str, dict[str, str]] = {}  # name -> "MODE TYPE ID"
+        self._trees[hashlib.sha1(b"tree 0\0").hexdigest()] = {}  # git always has the empty tree
 
     def run(self, arguments, stdin: bytes, env, refs: dict[str, str]) -> tuple[int, bytes]:
         arguments = list(arguments)

@@ -30,6 +30,7 @@ from tests.rigs.forked import Forked, Process
 from tests.rigs.gitlab_variables import expanded
 from tests.rigs.repos import bare_origin, git, seeded_repo, shallow_clone, write
 
+RECORDS = "refs/baton/stats/"
 FORGES = {"github": FakeGitHub, "gitlab": FakeGitLab}
 
 
@@ -114,8 +115,12 @@ class Ci(Forked):
         return clone
 
     def refs(self, prefix="refs/") -> dict[str, str]:
-        """Return origin's refs under `prefix`, with the prefix removed from their names."""
+        """Return origin's refs under `prefix`, with the prefix removed from their names.
+
+        Run records outlast everything else, so they are left out unless `prefix` asks for them.
+        """
         rows = map(str.split, git(self.repo, "ls-remote", "origin", f"{prefix}*").splitlines())
+        rows = (row for row in rows if RECORDS in prefix or RECORDS not in row[1])
         return {name.removeprefix(prefix): commit for commit, name in rows}
 
     def hook(self, script: str | None, name="pre-receive") -> None:

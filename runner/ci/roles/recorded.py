@@ -18,6 +18,7 @@ from runner.project.forge_client import thread_of
 from runner.project.project import Project
 from runner.project.remote.parked import pointers_of
 from runner.project.remote.sources import open_sources, state_key
+from runner.records.adding import record_refs
 from runner.store.database import Store
 from runner.store.manifest import Reservation, WriterInfo
 from runner.store.ref_tree import empty_commit
@@ -51,12 +52,15 @@ async def create_recorded(role: RoleJob, run: Run) -> None:
     if thread := thread_of(run):
         others[index_ref(thread, run.id)] = await empty_commit(repository.git, "Baton run")
     with TemporaryFolder(project.home.root) as scratch:
-        ref = RunRef(repository.origin, run.id, scratch, state_key(project))
+        ref = RunRef(repository.origin, run.id, scratch, key := state_key(project))
+        record = record_refs(repository.git, run, key) if run.root.settled else None
         missing = Tip(None, {}, None)
         tree = await ref.tree_writer(missing, role.writer() | {"role": "pin"})
         tree.add(lines)
         try:
-            await ref.swap(missing, await tree.entries(None), None, others, pointers_of(run))
+            await ref.swap(
+                missing, await tree.entries(None), None, others, pointers_of(run), record
+            )
         except RefMoved as moved:
             if not moved.tip.entries:
                 raise
@@ -86,9 +90,8 @@ async def editing(role: RoleJob, name: str, *, takeover: bool) -> AsyncIterator[
         bundle = sources.scratch / "same.bundle"
         claim.set_previous_writers([state.writer, *state.manifest["earlier"]])
         claim.pointers = pointers_of(store.run)
-        await claim.write(
-            lines, bundle=bundle if state.write_bundle(bundle) else None, release=True
-        )
+        kept = bundle if state.write_bundle(bundle) else None
+        await claim.write(lines, bundle=kept, release=True, record=sources.record_refs(store.run))
     await remove_if_finished(repository_of(role.project), store.run)
 
 

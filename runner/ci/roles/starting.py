@@ -2,6 +2,7 @@
 
 import hashlib
 
+from providers.markdown import inline
 from providers.triggers import ForgeEvent
 from runner.ci.roles.recorded import RecordedRun, create_recorded, read_recorded
 from runner.ci.roles.replacing import replace_older_runs
@@ -16,7 +17,7 @@ from runner.engine.messages import Base
 from runner.engine.teardown import has_outcome
 from runner.errors import BatonError, Code
 from runner.language.definition import Trigger
-from runner.project.new_run import NewRun, RunRequest
+from runner.project.new_run import NewRun, RunRequest, check_daily_budget
 
 
 def event_run_id(role: RoleJob, workflow: str, event: ForgeEvent) -> str:
@@ -38,6 +39,7 @@ async def start_run(
         await admission.skip_repaired_checks(workflow)
         draft = await _draft(role, admission, workflow, text, default)
         draft.header["run"] = name
+        await _check_budget(role, event, draft)
         run = controls.start(draft.header, draft.definitions)
         await create_recorded(role, run)
         found = await read_recorded(project, name)
@@ -45,6 +47,21 @@ async def start_run(
     if event.kind == "pull_request" and not has_outcome(found.run):
         await replace_older_runs(role, found.run)
     return found
+
+
+async def _check_budget(role: RoleJob, event: ForgeEvent, draft: NewRun) -> None:
+    """Whoever asked on a thread sees no job, so tell them there why nothing starts."""
+    try:
+        await check_daily_budget(role.project, draft)
+    except BatonError as error:
+        if event.thread and event.comment and event.kind == "comment":
+            await role.reply(event.thread, event.comment.id, event.actor, error.message)
+        elif event.thread and event.kind in ("label", "issue"):
+            text = (
+                f"**{inline(draft.definitions.name)}:** {inline(role.masker.text(error.message))}"
+            )
+            await role.say(event.thread, f"{draft.header['run']}/budget", f"{text}\n")
+        raise
 
 
 async def _draft(

@@ -27,10 +27,11 @@ from runner.git.remote import FetchedRef, Origin
 from runner.project.remote import parked
 from runner.project.remote.parked import RunSnapshot
 from runner.project.remote.sources import state_key
+from runner.records.adding import record_refs
 from runner.store import claim
 from runner.store.database import Store
 from runner.store.manifest import WriterInfo
-from runner.store.run_ref import RefMoved
+from runner.store.run_ref import RecordRefs, RefMoved
 from runner.views.log_handler import annotation
 from runner.views.phrases import count
 
@@ -159,7 +160,7 @@ class Waker:
                 watched = Watched(**(node.watched or {}))
                 watched.pop("note", None)
                 run.update(node, watched={**watched, "note": note} if note else watched)
-        await _rewrite(seen, rules.unsigned(seen.state.writer), added, scratch)
+        await _rewrite(seen, rules.unsigned(seen.state.writer), added, scratch, self._record(run))
         await self._reporter(store).update_comment(driver_at_work=False)
 
     async def _is_busy(self, seen: RunSnapshot) -> bool:
@@ -215,7 +216,7 @@ class Waker:
                     record_lost_work(store, reservation)
                 with store.change("stuck", clock_ran=False):
                     rules.stop(run, move)
-            await _rewrite(seen, self.role.writer(), added, scratch)
+            await _rewrite(seen, self.role.writer(), added, scratch, self._record(run))
         if is_tearing_down(run):
             await self._begin_teardown(store)
             return
@@ -234,6 +235,9 @@ class Waker:
             await self._reporter(store).update_comment(driver_at_work=True)
         else:
             self._to_drive.append(store.run.id)
+
+    def _record(self, run: Run) -> RecordRefs | None:
+        return record_refs(self._origin.git, run, state_key(self.role.project))
 
     def _reporter(self, store: Store) -> Reporter:
         role = self.role
@@ -262,7 +266,11 @@ def _recording(run: Run) -> tuple[Store, list[str]]:
 
 
 async def _rewrite(
-    seen: RunSnapshot, writer: WriterInfo, added: list[str], scratch: Path
+    seen: RunSnapshot,
+    writer: WriterInfo,
+    added: list[str],
+    scratch: Path,
+    record: RecordRefs | None = None,
 ) -> RunSnapshot:
     """Write the run ref with no claim on it. Raise RefMoved if it has changed since it was read."""
     state, bundle = seen.state, scratch / "same.bundle"
@@ -270,4 +278,4 @@ async def _rewrite(
     tree.writer.set_previous_writers([state.writer, *state.manifest["earlier"]])
     tree.add([*state.lines(), *added])
     entries = await tree.entries(bundle if state.write_bundle(bundle) else None)
-    return seen._replace(tip=await seen.ref.swap(seen.tip, entries, None))
+    return seen._replace(tip=await seen.ref.swap(seen.tip, entries, None, record=record))

@@ -74,7 +74,8 @@ async def open_remote(
                 bundle = sources.scratch / "same.bundle"
                 kept = bundle if sources.recorded.write_bundle(bundle) else None
                 sources.claim.pointers = parked.pointers_of(store.run)
-                await sources.claim.write(store.lines(), bundle=kept, release=True)
+                record = sources.record_refs(store.run)
+                await sources.claim.write(store.lines(), bundle=kept, release=True, record=record)
             if local and store.run.root.settled:
                 record_end_locally(local.folder, store.lines())
 

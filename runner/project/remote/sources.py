@@ -19,6 +19,7 @@ from runner.project.forge_client import ForgeClient
 from runner.project.project import Project
 from runner.project.remote import reservation
 from runner.project.runs import refuse_from_inside
+from runner.records.adding import record_refs
 from runner.store.claim import Claim
 from runner.store.database import Store
 from runner.store.driver_lock import driver_lock
@@ -26,7 +27,7 @@ from runner.store.encryption import StateKey
 from runner.store.handoff import Handoff, find_handoffs, read_handoff
 from runner.store.home import RunFolder
 from runner.store.manifest import WriterInfo, describe_writer
-from runner.store.run_ref import RefForbidden, RefUnavailable, RunRef, Tip, remote_runs
+from runner.store.run_ref import RecordRefs, RefForbidden, RefUnavailable, RunRef, Tip, remote_runs
 from runner.store.select_state import StateSelection, select_state
 from runner.workspace.bundle import read_bundle, read_superseded_bundle
 
@@ -112,6 +113,15 @@ class RunSources:
     def is_claimed(self) -> bool:
         """Whether anyone held the claim when the run ref was last read."""
         return bool(self._tip and self._tip.holder)
+
+    @property
+    def added_records(self) -> int:
+        return self._ref.added_records if self._ref else 0
+
+    def record_refs(self, run: Run) -> RecordRefs | None:
+        """Return what adds the run's record to the write that releases the claim."""
+        repository = self._project.repository
+        return record_refs(repository.git, run, self.key) if repository else None
 
     def read_handoffs(self, folders: Iterable[Path]) -> None:
         self.handoffs += (read_handoff(each, self.key) for each in find_handoffs(folders, self.run))
