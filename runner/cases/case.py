@@ -7,7 +7,7 @@ from runner.cases.assumptions import Entries, codes_in, read_assumptions
 from runner.cases.expectations import Expectation, read_expectations
 from runner.cases.step_types import Types
 from runner.cases.yaml_values import check_keys, is_map, is_null, typed
-from runner.errors import BatonError
+from runner.errors import BatonError, Code
 from runner.language.definition import Definitions
 from runner.language.diagnostics import Diagnostic, DiagnosticCode, SourceLocation
 from runner.language.values import Json
@@ -46,7 +46,9 @@ def read_cases(text: str, path: str, pin: Callable[[str], Definitions]) -> CaseF
     if not (root := read_yaml(text, path, file.errors)):
         return file
     if not isinstance(root.value, dict):
-        root.error(DiagnosticCode.INVALID_VALUE, "must be a map with `workflow` and `cases`")
+        cause = "is empty" if root.value is None else "is not a map"
+        fix = "remove the ``` lines" if "```" in text else "give it `workflow` and `cases`"
+        root.error(DiagnosticCode.INVALID_VALUE, f"{cause}; {fix}")
         return file
     for key in root.value:
         if key not in _FILE_KEYS and not key.startswith("x-"):
@@ -63,7 +65,10 @@ def read_cases(text: str, path: str, pin: Callable[[str], Definitions]) -> CaseF
     try:
         definitions = pin(str(name.value))
     except BatonError as error:
-        name.error(DiagnosticCode.INVALID_VALUE, " ".join(error.message.split("\n")))
+        first, *causes = error.message.split("\n")
+        if causes and error.code is Code.WORKFLOW_INVALID:  # the first line is advice for `run`
+            first = "is not valid, so correct it first:"
+        name.error(DiagnosticCode.INVALID_VALUE, " ".join([first, *causes]))
         return file._replace(workflow=str(name.value))
     lines: dict[str, int] = {}
     for index in range(len(listed.value)) if isinstance(listed.value, list) else ():

@@ -86,10 +86,9 @@ def _of_pass(node: Node, name: str) -> Iterator[Fact]:
         if not any(attempt.get("delivery") for attempt in node.attempts):
             yield _is(f"{name}.deliver", None)._replace(is_optional=True)
         elif delivered["result"] != "nothing":
-            kinds = {"opened": "== 'pr'", "pushed": "== 'push'", "updated": "!= null"}
-            yield Fact(
-                f"{name}.deliver.kind {kinds[delivered['result']]}", f"{name}.deliver != null"
-            )
+            was_delivered = f"{name}.deliver != null"
+            kind = {"opened": "pr", "pushed": "push"}.get(delivered["result"])
+            yield Fact(f"{name}.deliver.kind == '{kind}'" if kind else was_delivered, was_delivered)
 
 
 def _of_value(name: str, value: Json) -> Iterator[Fact]:

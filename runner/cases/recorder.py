@@ -56,7 +56,7 @@ class Recorder:
             return found
         if outcome in ("timeout", "cancelled"):
             return Assumption(outcome=outcome)
-        if _ran_out(node) and not self._spends:
+        if _own_failure(node) and not (self._spends and _ran_out(node)):
             return Assumption(outcome="failed", code=failure["code"])
         return found
 
@@ -95,16 +95,21 @@ class Recorder:
         return found
 
 
-def _ran_out(scope: Node) -> bool:
-    """Whether a workflow or fan-out was stopped by its own budget, and not by a step's."""
+def _own_failure(scope: Node) -> str | None:
+    """Return the code with which a workflow or fan-out was stopped, unless a step gave it that."""
     failure = scope.pending_outcome["failure"] if scope.pending_outcome else scope.failure
-    if scope.cut or not (scope.children and failure and failure["code"] == Code.BUDGET_EXCEEDED):
-        return False
-    steps = (each for each in scope.children.values() if each.fails_parent and not each.cut)
-    is_cut_short = any(each.cut for each in scope.children.values())
-    return is_cut_short or not any(
-        s.failure and s.failure["code"] == failure["code"] for s in steps
-    )
+    if scope.cut or scope.ended_by or scope.to_deliver or not (scope.children and failure):
+        return None
+    code, children = failure["code"], scope.children.values()
+    steps = (each for each in children if each.fails_parent and not each.cut)
+    is_a_steps = any(each.failure and each.failure["code"] == code for each in steps)
+    is_cut_short = any(each.cut for each in children) and not scope.limit
+    is_own = is_cut_short or (code == Code.BUDGET_EXCEEDED and not is_a_steps)
+    return code if is_own and code != Code.LOOP_EXHAUSTED else None
+
+
+def _ran_out(scope: Node) -> bool:
+    return _own_failure(scope) == Code.BUDGET_EXCEEDED
 
 
 def _with_delivery(node: Node, found: Assumption) -> Assumption:

@@ -11,6 +11,7 @@ from runner.engine.node import Node
 from runner.engine.scope import NodeScope
 from runner.engine.summary import run_status
 from runner.language.definition import Step
+from runner.language.diagnostics import suggest
 from runner.language.expressions import ReadPath
 from runner.language.values import Json, has_unknown
 
@@ -57,15 +58,19 @@ class CaseScope:
         return []
 
     def missing_element(self, path: ReadPath) -> str | None:
-        """Say so if the path names an item or a pass that there is not."""
+        """Say so if the path names an item, a pass or an undeclared output that there is not."""
         value: Json = self._root
-        for part in path if path[0] == "steps" else ():
+        for at, part in enumerate(path if path[0] == "steps" else ()):
             if isinstance(value, StepList) and isinstance(part, int):
                 if not -len(value) <= part < len(value):
                     return f"There is no [{part}]: the number of {value.name} is {len(value)}."
                 value = value[part]
             elif isinstance(value, StepValue | Steps):
                 value = value.get(str(part))
+            elif isinstance(value, dict) and "outputs" in path[2:at]:
+                if part not in value:
+                    return f'There is no output "{part}"{suggest(str(part), value)}'
+                value = value[part]
             else:
                 break
         return None

@@ -93,7 +93,7 @@ class Unknowns:
             return self._in_arguments(node, path[1:])
         around = list(node.lineage())
         if path[0] == "item":
-            return self._in_item(next(each for each in around if each.index is not None), path[1:])
+            return self._in_item(next(each for each in around if each.index is not None))
         files = (n for n in around[0 if inside else 1 :] if n.workflow and n.flow.name is not None)
         return self.in_field(next(files), "inputs", path[1:])
 
@@ -105,17 +105,15 @@ class Unknowns:
         if field == "inputs":
             return self._in_arguments(node, rest)
         if field == "item":
-            return self._in_item(node, rest)
+            return self._in_item(node)
         if field in ("log", "failure"):
             key = "log" if field == "log" else "message"
             lacking = self.without(self._assumed, node, key)
             return [f"Add `{key}: …` to what it assumes of {each.path}." for each in lacking]
         if field == "choice":
-            gate, is_unknown = node.step.gate, has_unknown(node.answer)
-            options = gate.options if gate and is_unknown else ()
-            return ["Assume " + " or ".join(f"`{node.path}: {o}`" for o in options) + "."][
-                : len(options)
-            ]
+            options = node.step.gate.options if node.step.gate and has_unknown(node.answer) else ()
+            answers = " or ".join(f"`{node.path}: {option}`" for option in options)
+            return [f"Assume {answers}."] if answers else []
         if field in ("passes", "results"):
             return self._in_list(
                 node.passes() if field == "passes" else node.children.values(), rest
@@ -153,7 +151,7 @@ class Unknowns:
         given = (v.tree for name, v in node.step.arguments.items() if name in (rest[:1] or [name]))
         return self.in_templates(templates_in(list(given)), node, NodeScope(self.run, node))
 
-    def _in_item(self, item: Node, rest: ReadPath) -> list[str]:
+    def _in_item(self, item: Node) -> list[str]:
         assert item.step.for_each
         fan_out = item.parent
         return self.in_expression(item.step.for_each.items, fan_out, NodeScope(self.run, fan_out))

@@ -145,6 +145,7 @@ def test_check_reports_a_broken_file_as_test_does(project, text, words):
 
 
 def test_an_invalid_workflow_fails_its_cases_and_is_reported_once_by_check(project):
+    project("pull")
     write(project.repo, workflow("steps: [{ id: a, comand: x }]"))
     done = project("test")
     assert done.status == 1 and "flow.yaml:4" in done.out and "--last-valid" not in done.out

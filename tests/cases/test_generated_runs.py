@@ -13,10 +13,12 @@ import pytest
 from runner.cases.case import read_cases
 from runner.cases.from_run import case_from_run
 from runner.cases.results import run_case
+from runner.engine.transitions import stop
 from runner.errors import BatonError, Code
 from runner.language.default_workspace import WorkTrace
 from runner.secrets.masker import Masker
 from tests.engine.compare import Trial
+from tests.engine.harness import Harness
 
 KINDS = {
     "plain": {},
@@ -65,6 +67,14 @@ def test_a_case_from_a_generated_run_passes(kind):
     found = Counter(replay(harness)[0] for _, harness in islice(finished_runs(KINDS[kind]), 25))
     assert found["exact"] >= 20, found
     assert found["refused"] <= 1  # it cancelled a step that would have been skipped
+
+
+def test_a_run_that_baton_itself_stopped():
+    harness = Harness("[{id: a, command: x}, {id: b, needs: a, command: x}]")
+    harness.take()
+    harness.do(lambda run: stop(run, run.root, Code.INTERRUPTED, "Its jobs were lost."))
+    how, text = replay(harness)
+    assert how == "exact" and "run.failure.code == 'interrupted'" in text
 
 
 if __name__ == "__main__":

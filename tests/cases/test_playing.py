@@ -234,6 +234,7 @@ CHILD = """
         (FAN_OUT, f"assume: {{ {TWO}, 'each[2].ask': failed }}", TRUE, "last item is each[1]"),
         (FAN_OUT, f"assume: {{ {TWO} }}", "all(steps.each.items, .ask.log != 'x')", "each[1].ask"),
         (GATES, "", "steps.pick.choice != 'left'", "`pick: left` or `pick: failed`"),
+        (ONE % "once: false", "assume: { a: { size: 1 } }", "!steps.a.outputs.sise", '"size"?'),
         (ONE % "if: event.pr", "", TRUE, "Give `event`."),
         (ONE % "if: steps.a.outputs.ok", "assume: { a: { okk: true } }", TRUE, "`a: { ok: … }`"),
         (ONE % "break: steps.b.outputs.done", "", TRUE, '`break` of step "b"'),

@@ -26,7 +26,9 @@ async def main(options: Namespace, console: Console) -> int:
     files = choose(project, pulled, read_suite(project, pulled), names)
     is_all = not (names or options.cases)
     suite = run_suite(files, options.cases, list(pulled.workflows) if is_all else ())
-    report = report_data(suite._replace(unreached={}) if written else suite, console.masker)
+    report = report_data(
+        suite._replace(unreached={}) if written else suite, console.masker.for_logs
+    )
     if options.junit:
         from runner.cases.junit import junit_xml
 
