@@ -77,6 +77,11 @@ those steps and their dependents. A step that ran gets a new pass, unless only i
 delivery remains. A `once` step that may have taken effect runs again only when it is named, or when
 a person retries after it failed without being interrupted or timed out.
 
+Reruns. A rerun is a new run whose header has results of an earlier one (rerun_plan.py). A ready
+step whose fingerprint (fingerprints.py) matches one is finished with it, and is never leased
+(reuse.py). Every other rule applies as in any run, except that nothing with an effect outside Baton
+happens twice (repeats.py).
+
 Refusals. Answering no to an approval skips the gate. The refusal (refusals.py) also skips each
 enclosing step that would have succeeded, without delivering it. Their dependents are skipped too,
 except one whose `if` reads the refusal, or that uses `always()` and delivers nothing. A refusal

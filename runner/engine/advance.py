@@ -44,7 +44,11 @@ def expire_and_advance(run: Run) -> None:
 def advance(run: Run) -> None:
     """Visit the nodes on the agenda, and apply ends and breaks, until nothing is left to do."""
     schedule = run.schedule
-    while schedule.agenda or schedule.ends:
+    if "rerun" in run.header and not schedule.reuser:
+        from runner.engine.reuse import Reuser
+
+        schedule.reuser = Reuser(run)
+    while schedule.agenda or schedule.ends or (schedule.reuser and schedule.reuser.go_on()):
         while schedule.agenda:
             _visit(run, schedule.agenda.popleft())
         # Apply ends last, so that file order breaks a tie, and not the order of visits.
@@ -133,6 +137,8 @@ def _decide_step(run: Run, node: Node) -> None:
     elif step.loop and node.turn > step.loop.max_iterations:
         run.update(node, outputs=node.previous and node.previous.outputs)
         transitions.fail_exhausted(run, node, step.loop.max_iterations)
+    elif run.schedule.reuser and run.schedule.reuser.delays_end(node):
+        return
     elif step.gate and not node.answer:
         question = step.gate.message.render(NodeScope(run, node))
         run.update(node, status=Status.WAITING, question=question, asked=run.now)
@@ -166,6 +172,8 @@ def _start(run: Run, node: Node) -> None:
             run.schedule.ready.add(node)
         else:
             transitions.succeed(run, node)
+        if run.schedule.reuser and node.status is Status.PENDING:
+            run.schedule.reuser.consider(node)
     except BatonError as error:
         transitions.fail(run, node, transitions.failure(error.code, error.message))
 

@@ -65,6 +65,7 @@ class RunHeader(TypedDict):
     base: Base
     origin: RunOrigin
     event: NotRequired[dict[str, Any]]  # the value of `event`, with every field
+    rerun: NotRequired["Rerun"]
 
 
 class Attempt(TypedDict):
@@ -155,6 +156,8 @@ class Reused(TypedDict):
     """Marks a result that a rerun took from an earlier run. It cost this run nothing."""
 
     run: str  # the run that did the work
+    number: NotRequired[int]  # the step's pass in that run
+    has_changed: NotRequired[bool]  # it would have run again, if it were not `once`
 
 
 class Score(TypedDict):
@@ -251,6 +254,50 @@ class NodeChanges(TypedDict, total=False):
     memory: Memory
     pending_outcome: PendingOutcome | None
     reused: Reused
+    fingerprint: str
+
+
+class EarlierResult(TypedDict):
+    """What a step of an earlier run left, for a rerun to keep: see reuse.py."""
+
+    order: int  # negative, and higher for later work
+    tip: str | None  # of the step's branch, when it began
+    facts: NodeChanges
+    runs_again: NotRequired[bool]  # nothing of it is kept, but the steps after it may be
+
+
+class KeptDelivery(TypedDict):
+    pr_url: str | None
+    delivery: Delivered
+    order: int
+
+
+EffectKind = Literal["once", "post", "delivery"]
+
+
+class Effect(TypedDict):
+    """Something that an earlier run did outside Baton: see repeats.py."""
+
+    kind: EffectKind
+    run: str
+    step: str  # its path without item indexes
+    path: str
+    is_named: NotRequired[bool]  # the user has asked to repeat it
+    outputs: NotRequired[list[Any]]  # holds a `once` step's, if it succeeded and made no commit
+    deliveries: NotRequired[dict[str, KeptDelivery]]  # by the commit that was delivered
+
+
+class Rerun(TypedDict):
+    """What a run that `baton rerun` started has from earlier runs."""
+
+    run: str
+    first: str  # the run that a series of reruns began with
+    driver: Identity  # the one that started it
+    is_from_ci: bool  # so an agent's job may have forged the results
+    results: dict[str, EarlierResult]  # by fingerprint
+    effects: dict[str, Effect]
+    items: dict[str, bool]  # as a set: the earlier items of fan-outs that had effects
+    ends: dict[str, tuple[str, list[str]]]  # by workflow: the step that ended it, and those before
 
 
 NodeCreation = tuple[NodeKey, str | int]  # the parent, and a step's id or an item's index

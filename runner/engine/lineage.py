@@ -104,7 +104,7 @@ def runs_in_worktree(run: Run, node: Node) -> bool:
     if run.config_commit or run.is_fork:
         return True  # the checkout is at some other commit
     if node.incoming:
-        return _sees_incoming_work(run, node)
+        return sees_incoming_work(run, node)
     if must_keep_server_out(run, node):
         return True
     return not run.checkout_is_base and needs_clean_base(run, node)
@@ -123,7 +123,7 @@ def _may_leave_checkout(run: Run, node: Node) -> bool:
     return takes_default_workspace(run, node) or node.mode == "read-only"
 
 
-def _sees_incoming_work(run: Run, node: Node) -> bool:
+def sees_incoming_work(run: Run, node: Node) -> bool:
     asks_to = node.mode != "checkout" or takes_default_workspace(run, node)
     return asks_to and not node.step.reads_base
 
@@ -144,7 +144,7 @@ def workspace_for(run: Run, node: Node) -> WorkspaceSpec:
     if node.status is Status.DELIVERING:
         spec["mode"] = "checkout"
     elif runs_in_worktree(run, node):
-        merge = list(node.incoming) if _sees_incoming_work(run, node) else []
+        merge = list(node.incoming) if sees_incoming_work(run, node) else []
         start = branch_node.tip if branch_node else None
         if start is None and branch_node:
             merge = _distinct(run, [*branch_node.incoming, *merge])
@@ -158,7 +158,7 @@ def workspace_for(run: Run, node: Node) -> WorkspaceSpec:
 
 def _for_lease(run: Run, node: Node, spec: WorkspaceSpec, merge: list[Work]) -> list[Work]:
     """Return the work to merge. On a wait's head, add its target, and mark the spec."""
-    if not (_sees_incoming_work(run, node) and (head := head_under(run, node))):
+    if not (sees_incoming_work(run, node) and (head := head_under(run, node))):
         return merge
     target = target_of(run)
     merge = [Work(branch=work["branch"], commit=work["commit"]) for work in merge]

@@ -84,6 +84,7 @@ class SessionRef(TypedDict):
     driver: Identity
     handle: NotRequired[str]
     run: NotRequired[str]  # the thread's earlier run that it was copied from
+    version: NotRequired[str]  # in a rerun: go back to the session as this step left it
     background: NotRequired[str]  # what was done, for a fresh session if this one is gone
 
 
@@ -198,6 +199,8 @@ class Delivered(TypedDict):
     commit: NotRequired[str]  # that branch's new tip
     note: NotRequired[str]  # why nothing was delivered, or what was left undone
     answer: NotRequired[str]  # the agent's answer; only in a summary, if nothing was delivered
+    earlier_run: NotRequired[str]  # in a rerun: the run that has delivered, so this one did not
+    held: NotRequired[str]  # then, if the work differs: the step to name in order to deliver it
 
 
 # Work that git could not commit: the attempt that did it, and the commit that it started from.

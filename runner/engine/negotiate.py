@@ -20,7 +20,7 @@ from runner.engine.messages import (
     McpSpec,
 )
 from runner.engine.node import Node
-from runner.engine.run import Run
+from runner.engine.run import Run, is_built_in
 from runner.engine.scope import NodeScope
 from runner.engine.shards import scattered_item
 from runner.engine.states import Status
@@ -67,6 +67,8 @@ def negotiate(run: Run, node: Node, profile: DriverProfile, fallback: int = 0) -
         return _terms(run, node, profile, list(_share_gaps(run, node, profile)), fallback)
     else:
         gaps = [*_action_gaps(node, profile), *_share_gaps(run, node, profile)]
+        if "rerun" in run.header and not is_built_in(profile.identity):
+            gaps.append(("rerun", "Baton's own driver, which repeats no post in a rerun"))
     nothing = EnvScope(provide=[], withhold=[])
     return _hold(node, gaps) if gaps else Terms(None, Choice(), None, nothing, {}, [])
 

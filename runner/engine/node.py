@@ -121,6 +121,7 @@ class Node:
     cleared: Sequence[str] = ()  # ids of lost jobs that a retry of this step has overridden
 
     reused: Reused | None = None
+    fingerprint: str | None = None  # in a rerun, if an earlier run's step had the same
 
     # Facts of a branch node.
     tip: str | None = None
@@ -162,6 +163,11 @@ class Node:
     @property
     def name(self) -> str | int:
         return self.step.id if self.index is None else self.index
+
+    @property
+    def step_path(self) -> str:
+        """Its path without item indexes, which every item of a fan-out shares."""
+        return ".".join(each.step.id for each in reversed(list(self.lineage())) if each.is_step)
 
     @property
     def title(self) -> str:

@@ -292,8 +292,9 @@ def _reopen_finally(run: Run, plan: RetryPlan) -> None:
 
 
 def _clear_lost_jobs(run: Run, node: Node) -> None:
-    """Let a `once` step run despite the jobs lost so far. Naming it confirms that this is safe."""
-    if jobs := [job["id"] for job in lost_jobs_around(node)]:
+    """Let a `once` step run despite lost jobs and earlier runs. Naming it confirms that is safe."""
+    earlier = [run.header["rerun"]["run"]] if "rerun" in run.header else []
+    if jobs := [*(job["id"] for job in lost_jobs_around(node)), *earlier]:
         run.update(node, cleared=jobs)
 
 

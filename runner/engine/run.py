@@ -81,6 +81,7 @@ class Run:
         self.strays: dict[str, None] = {}  # reported commits that are on no branch
         self.masked_secrets: set[str] = set()  # the secrets masked in any step's outputs
         self.paths_with_sessions: set[str] = set()
+        self.session_writers: dict[str | None, Node] = {}  # in a rerun: the last one, by handle
         self.replaced_sessions: dict[str, Node] = {}  # a session -> the step that has its copy
         # By tool and model: the latest end of a usage limit, and the step that met it.
         self.usage_limits: dict[tuple[str | None, str | None], tuple[Node, UsageLimit]] = {}
@@ -243,6 +244,8 @@ class Run:
             self.waits[node] = None
         if "session" in facts:
             self.paths_with_sessions.add(node.path)
+            if "rerun" in self.header:
+                self.session_writers[facts["session"].get("handle")] = node
         for session in facts.get("replaces", ()):
             self.replaced_sessions.setdefault(session, node)
         if "artifacts" in facts:

@@ -6,10 +6,13 @@ from collections import deque
 from collections.abc import Callable, Container
 from heapq import heappop, heappush
 from itertools import count
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from runner.engine.events import Held
 from runner.engine.node import Node
+
+if TYPE_CHECKING:
+    from runner.engine.reuse import Reuser
 
 _Heap = list[tuple[tuple[int, ...], int, Node]]
 
@@ -87,6 +90,7 @@ class Schedule:
         self.optional_gates: deque[Node] = deque()
         self.deadlines: list[tuple[float, int, Node]] = []  # a heap
         self.ties = count()
+        self.reuser: Reuser | None = None  # in a rerun
 
         # Caches, since every item of a fan-out may need the same value.
         self.results: dict[Node, dict[str, Any]] = {}  # a fan-out's `results` and `branches`

@@ -22,7 +22,19 @@ def session_for(run: Run, node: Node, prompt: PromptAction) -> SessionRef | None
     found = (_latest_session(run, source) or _remembered(run, source)) if source else None
     if not found or run.is_dry_run:
         return found
-    return {**last_copy(run, found), "background": background_for(run, node)}
+    found = {**last_copy(run, found), "background": background_for(run, node)}
+    if "rerun" in run.header:  # the stored session may have turns of steps that were not kept
+        writer = run.session_writers.get(found.get("handle"))
+        if not writer:
+            found["version"] = ""  # as the thread had left it
+        elif reused := writer.reused:
+            found["version"] = version_name(reused["run"], writer.path, reused.get("number", 0))
+    return found
+
+
+def version_name(run: str, path: str, number: int) -> str:
+    """Name a session as one pass of a step has left it."""
+    return f"{run} {path} {number}"
 
 
 def last_copy(run: Run, session: SessionRef) -> SessionRef:

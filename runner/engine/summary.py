@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 
 from runner.engine.controls import Question, questions
 from runner.engine.delivery import delivery_summary, undelivered_steps
-from runner.engine.events import GateAnswer, Held, Score, Skip
+from runner.engine.events import GateAnswer, Held, Reused, Score, Skip
 from runner.engine.messages import Base, Delivered, Failure, Identity, Limit, Session, Usage
 from runner.engine.node import Node
 from runner.engine.recovery import Recovery, recovery_of
@@ -51,6 +51,7 @@ StepSummary = TypedDict(
         "scores": list[Score],
         "worktree": str | None,
         "driver": Identity | None,
+        "reused": Reused | None,  # in a rerun, if its result is an earlier run's
         "passes": list[Any],  # summaries of its earlier passes
     },
 )
@@ -93,6 +94,7 @@ class RunSummary(TypedDict):
     cost_complete: bool
     base: Base
     dirty: bool  # the base is a commit of uncommitted edits
+    rerun_of: str | None
     held: list[Held]
     unpushed: list[Unpushed]
     kept: list[Kept]
@@ -147,6 +149,7 @@ def summarise(run: Run, *, driver_at_work: bool = False) -> RunSummary:
         cost_complete=root.estimate.is_complete,
         base=run.base,
         dirty=run.header["origin"].get("dirty", False),
+        rerun_of=run.header["rerun"]["run"] if "rerun" in run.header else None,
         held=still_held(run),
         unpushed=[Unpushed(branch=branch, reason=reason) for branch, reason in unpushed],
         kept=[Kept(ref=ref, note=note) for ref, note in (root.kept or {}).items()],
@@ -226,6 +229,7 @@ def summarise_step(run: Run, node: Node, *, with_passes: bool = False) -> StepSu
         "scores": list(node.scores),
         "worktree": node.worktree,
         "driver": worked[-1]["driver"] if worked else None,
+        "reused": node.reused if node.has_action else None,
         "passes": [summarise_step(run, each) for each in earlier],
     }
 

@@ -31,7 +31,7 @@ def succeed(run: Run, node: Node) -> None:
         return
     if node.status is not Status.DELIVERING:
         mark_delivery(run, node)
-    if has_something_to_deliver(run, node):
+    if has_something_to_deliver(run, node) and not _was_delivered_before(run, node):
         run.update(node, **_results(run, node, Status.SUCCEEDED))
         run.update(node, status=Status.DELIVERING, to_deliver=True)
         run.schedule.ready.add(node)
@@ -42,6 +42,14 @@ def succeed(run: Run, node: Node) -> None:
     _finish(run, node, NodeChanges(status=Status.SUCCEEDED))
     if not node.is_step or not (queue_end(run, node) or _loop_again(run, node)):
         _wake_dependents(run, node)
+
+
+def _was_delivered_before(run: Run, node: Node) -> bool:
+    if "rerun" not in run.header:
+        return False
+    from runner.engine.repeats import hold_back_delivery
+
+    return hold_back_delivery(run, node)
 
 
 def fail(run: Run, node: Node, cause: Failure) -> None:
