@@ -12,6 +12,7 @@ from runner.agents.sessions import SavedSession, SessionHold, UnusableSessionErr
 from runner.agents.tool import PromptJob, Tool, wait_uninterrupted
 from runner.engine.background import truncate_middle
 from runner.engine.messages import Session
+from runner.engine.sessions import version_name
 
 TRANSCRIPT_LIMIT = 100_000
 TOOL_TEXT_LIMIT = 2_000
@@ -43,7 +44,7 @@ class SessionResumer:
             if not store.has(handle):  # its replacement takes its place, for those that name it
                 self._holds.push(source_hold.pop_all())
                 self._expired = hold, handle
-            saved = await asyncio.to_thread(store.load, handle)
+            saved = await asyncio.to_thread(store.load, handle, lease["session"].get("version"))
             fork = fork_handle(saved, lease["step"], lease["tool"])
             if store.has(fork):
                 handle, hold = fork, self._holds.enter_context(store.hold(fork))
@@ -102,7 +103,10 @@ class SessionResumer:
                 records = json.loads(json.dumps(records).replace(tool.id, session_id))
         dialogue = list(tool.dialogue(records))
         transcript, tool.spent.last_words = transcript_of(dialogue), _last_words(dialogue)
-        self._job.sessions.save(handle, SavedSession(name, session_id, records, transcript))
+        lease, saved = self._job.lease, SavedSession(name, session_id, records, transcript)
+        self._job.sessions.save(
+            handle, saved, version_name(lease["run"], lease["step"], lease["pass"])
+        )
         how = "copied" if tool.got_transcript else self.how
         return {"tool": name, "id": session_id, "how": how, "handle": handle}
 

@@ -7,10 +7,11 @@ import hashlib
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from runner.agents.session_versions import earlier_versions, rewound
 from runner.errors import BatonError, check_format
 from runner.fs.files import write_atomic
 
@@ -66,7 +67,18 @@ class SessionStore:
     def has(self, handle: str) -> bool:
         return self._path(handle).is_file()
 
-    def load(self, handle: str) -> SavedSession:
+    def load(self, handle: str, version: str | None = None) -> SavedSession:
+        """Return the session or, if it has that earlier version, the session as it was then."""
+        stored = self._read(handle)
+        session = SavedSession(*(stored[field] for field in SavedSession._fields))
+        if version is None or version == stored.get("version", ""):
+            return session
+        try:
+            return SavedSession(*rewound(session, stored.get("earlier", []), version))
+        except (LookupError, TypeError, ValueError) as error:
+            raise UnusableSessionError("its file is damaged") from error
+
+    def _read(self, handle: str) -> dict[str, Any]:
         path = self._path(handle)
         if path.is_symlink() or not path.is_file():
             raise UnusableSessionError("it is neither on this machine nor in the handoff")
@@ -82,13 +94,18 @@ class SessionStore:
         match stored:
             case {"tool": str(), "id": str(), "records": list(records), "transcript": str()}:
                 if all(isinstance(record, dict) for record in records):
-                    return SavedSession(*(stored[field] for field in SavedSession._fields))
+                    return dict(stored)
         raise UnusableSessionError("its file is damaged")
 
-    def save(self, handle: str, session: SavedSession) -> None:
+    def save(self, handle: str, session: SavedSession, version: str = "") -> None:
+        """Save the session. Given a `version`, the one that it replaces can still be loaded."""
+        document: dict[str, Any] = {"format": FORMAT, **session._asdict()}
+        if version:
+            document["version"] = version
+            with suppress(UnusableSessionError):
+                document["earlier"] = earlier_versions(self._read(handle), document)
         self._folder.mkdir(parents=True, exist_ok=True)
-        content = json.dumps({"format": FORMAT, **session._asdict()})
-        write_atomic(self._path(handle), content.encode("ascii"))
+        write_atomic(self._path(handle), json.dumps(document).encode("ascii"))
 
     def _path(self, handle: str) -> Path:
         if not re.fullmatch(r"[0-9a-f]{32}", handle):
