@@ -8,6 +8,7 @@ import logging
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from runner.driver.run_dir_losses import Losses
@@ -22,7 +23,7 @@ from runner.secrets.masker import Masker
 from runner.store.database import Store
 from runner.store.home import RunFolder
 from runner.store.run_dir import lifetime
-from runner.store.run_dir.records import Recorded, earlier_places, relocate
+from runner.store.run_dir.records import Recorded, earlier_places, is_inside, relocate
 
 if TYPE_CHECKING:
     from runner.driver.steps.log_output import LogOutput
@@ -50,6 +51,7 @@ class RunDir:
         self._attempts: dict[Task, _Attempt] = {}
         self._unrecorded = 0  # attempts that may have left changes which no record has
         self._has_begun = False
+        self._users = len(store.run.run_dir_users)  # the steps whose files it knows of
         self._lock = asyncio.Lock()
 
     async def open(self, *, keeps: bool = False) -> None:
@@ -85,6 +87,7 @@ class RunDir:
             if not self._has_begun:
                 lifetime.write_state(self._folder, lifetime.IN_USE)
                 self._has_begun, self._shard = True, _shard_of(self._store.run)
+            self._add_kept_files()
         except OSError as error:
             raise self._error(error) from error
         relocate(lease, self._places, self._path)
@@ -141,6 +144,8 @@ class RunDir:
     def close(self) -> None:
         """Note that the folder matches the history, so that changes from now on are kept."""
         if lifetime.is_needed(self._store.run) and not (self._unrecorded or self._attempts):
+            with suppress(OSError):
+                self._add_kept_files()
             state = None
             if self._contents:
                 state = lifetime.Left(Recorded(self._store.run).digest, list(self._contents.lost))
@@ -149,6 +154,17 @@ class RunDir:
 
     def discard_if_done(self) -> None:
         lifetime.discard_if_done(self._folder, self._store.run)
+
+    def _add_kept_files(self) -> None:
+        """A rerun may keep a step, with its files, after this driver has opened the folder."""
+        run = self._store.run
+        if "rerun" not in run.header or len(run.run_dir_users) == self._users:
+            return
+        kept = (node for node in islice(run.run_dir_users, self._users, None) if node.reused)
+        for record in (record for node in kept for record in node.run_files):
+            self._use().add(filter(is_inside, record["files"]))
+            self._sequence = max(self._sequence, record["sequence"])
+        self._users, self._places = len(run.run_dir_users), earlier_places(run, self._path)
 
     def _error(self, error: OSError) -> BatonError:
         message = f"The run folder {self._path} could not be prepared: {error}."

@@ -200,6 +200,12 @@ def read_last_line(path: Path) -> str | None:
         return str(row[0]) if row else None
 
 
+def read_header_line(path: Path) -> str:
+    with _convert_errors(path), closing(_connect(path)) as connection:
+        row = connection.execute("SELECT line FROM history WHERE n = 0").fetchone()
+        return str(row[0]) if row else ""
+
+
 def _connect(path: Path) -> sqlite3.Connection:
     connection = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None)
     try:

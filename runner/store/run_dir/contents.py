@@ -1,7 +1,7 @@
 """Keep the run folder on this machine and its records in step. These calls block."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from runner.engine.messages import RunFile
 from runner.secrets.masker import Masker
@@ -36,6 +36,15 @@ class Contents:
                 space_left -= abs(self._known[path].get("size", 0))
                 if space_left < 0 or not self._restore(path):
                     self.lost[path] = self._known.pop(path)
+
+    def add(self, entries: Iterable[RunFile]) -> None:
+        """Make the changes that a step of an earlier run made."""
+        paths = []
+        for entry in entries:
+            paths.append(entry["path"])
+            self._known[entry["path"]] = entry
+        self.undo(paths)
+        self.lost = {path: each for path, each in self.lost.items() if each["kind"] != "removed"}
 
     def differences(self) -> list[str]:
         """Return the paths that are not as they were at the last look. Stores nothing."""

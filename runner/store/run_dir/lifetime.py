@@ -72,16 +72,21 @@ def is_needed(run: Run) -> bool:
 
 
 def discard_if_done(folder: RunFolder, run: Run) -> None:
+    """The stored copies of its files stay for a rerun, until `baton clean`."""
     if not is_needed(run):
-        discard(folder, run)
+        _remove(folder)
 
 
 def discard(folder: RunFolder, run: Run) -> None:
     """Remove the folder, and the stored copies of its files."""
+    _remove(folder)
+    drop_copies(folder, run, ())
+
+
+def _remove(folder: RunFolder) -> None:
     with suppress(OSError):  # such as files of another user, which a container has made
         remove(folder.run_dir)
     write_state(folder, None)
-    drop_copies(folder, run, ())
 
 
 def drop_copies(folder: RunFolder, run: Run, keep: Collection[str | None]) -> None:

@@ -79,7 +79,9 @@ class Recorded:
 def earlier_places(run: Run, here: Path) -> list[str]:
     """Return the folder's paths on other machines, longest first."""
     # A handoff is untrusted, and must not get just any text replaced.
-    end = "/".join(("", *here.parts[-3:]))
+    results = run.header["rerun"]["results"].values() if "rerun" in run.header else ()
+    runs = {here.parts[-2], *(result["facts"]["reused"]["run"] for result in results)}
+    end = tuple(f"/{here.parts[-3]}/{each}/{here.name}" for each in runs)
     places = {each["folder"] for node in run.run_dir_users for each in node.run_files}
     fitting = (each for each in places - {str(here)} if each.startswith("/") and each.endswith(end))
     return sorted(fitting, key=len, reverse=True)
