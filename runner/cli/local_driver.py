@@ -103,12 +103,18 @@ async def drive_locally(
         may_deliver=bool(kinds),
     )
     kept = KeptWork(store, workspace, masker, pushes=pushes, in_run_ref=bool(ref))
-    memory = MemoryPlugin(context, forge, recalls=True, records=bool(ref))
+    memory = MemoryPlugin(
+        context, forge, recalls="rerun" not in store.run.header, records=bool(ref)
+    )
     plugins = [each for each in (plugin and plugin(context), memory, pusher, kept, ref) if each]
     if store.run.definitions.scorers:
         from runner.scoring.plugin import ScoringPlugin
 
         plugins.append(ScoringPlugin(context, [ref] if ref else []))
+    if "rerun" in store.run.header:
+        from runner.rerun.branches import KeptBranches
+
+        plugins.append(KeptBranches(store, workspace))
     deliverer = Deliverer(store, workspace, masker, forge, pusher.push_now) if forge else None
     waits = bool(ref) or not is_from_ci(store.run)
     steps = _forge_steps(context, post=post, waits=waits) if calls_forge(store.run) else None
@@ -140,7 +146,10 @@ def _forge_steps(context: RunContext, *, post: bool, waits: bool) -> ForgeSteps:
         if post:  # or a `resume` without it would print the later posts, and so lose them
             context.folder.sends_posts.touch()
         sends = context.folder.sends_posts.exists()
-        return ForgeSteps(context, forge, posts="send" if sends else "print", waits=waits)
+        inherited = run.revision if run.header.get("rerun", {}).get("is_from_ci") else 0
+        return ForgeSteps(
+            context, forge, posts="send" if sends else "print", inherited=inherited, waits=waits
+        )
     # People wait for a CI run's posts. Printing one would finish its step, and nobody would see it.
     return ForgeSteps(
         context, forge, posts="send" if post else "hold", inherited=run.revision, waits=waits

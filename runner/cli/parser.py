@@ -115,6 +115,16 @@ def _event(parser: ArgumentParser) -> None:
     add("--event-text", metavar="TEXT", help=text)
 
 
+def _rerun(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    steps: dict[str, Any] = {"metavar": "STEP", "action": "append", "default": []}
+    add(
+        "--from", dest="start_from", help="also run this step and what follows; repeatable", **steps
+    )
+    add("--repeat", help="repeat this `once` step, post or delivery; repeatable", **steps)
+    add("--dry-run", action="store_true", help="only say what would be kept")
+
+
 def _respond(parser: ArgumentParser) -> None:
     parser.add_argument("step", metavar="STEP", help="the gate's path")
     parser.add_argument("choice", metavar="CHOICE", help="`yes`, `no`, or one of its options")
@@ -191,6 +201,10 @@ COMMANDS: dict[str, tuple[str, tuple[_Add, ...]]] = {
         (_name, _json, _post, _watch, _confirmed, _dirty, _starting, _event, _driving, _dry_run),
     ),
     "resume": ("Continue a run", (_run, _from, _json, _post, _watch, _confirmed, _driving)),
+    "rerun": (
+        "Run an edited workflow, keeping a run's unchanged steps",
+        (_run, _rerun, _json, _post, _watch, _confirmed, _starting, _driving),
+    ),
     "ci": ("Drive a run as one CI job", (_json, _confirmed, _starting, _driving, _job)),
     "runs": ("List this repository's runs", (_runs, _json)),
     "stats": ("Show what runs cost, and how they ended", (_stats, _json)),

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from providers.provider import GENERIC
+from runner.engine.node import Node
+from runner.engine.repeats import earlier_effect
 from runner.engine.run import Run
 from runner.language.values import to_text
 from runner.posting.context import BODY_BYTES, masked_body
@@ -14,15 +16,19 @@ from runner.project.forge_client import thread_of
 from runner.secrets.masker import Masker
 
 
-def printed_post(run: Run, masker: Masker, spec: Mapping[str, Any]) -> str:
+def printed_post(run: Run, node: Node, masker: Masker, spec: Mapping[str, Any]) -> str:
     """Raise `post_refused` for a value of the wrong shape, as sending it would."""
     values, event = read_values(spec), thread_of(run)
     if not any(values):
         return "There is nothing to post."
     to = to_text(spec["to"]) or (event and event.number)
     where = f" on {to}" if to and values.needs_thread else ""
+    why = "without --post"
+    if effect := earlier_effect(run, node, "post"):
+        command = f"baton rerun {run.id} --post --repeat '{node.step_path}'"
+        why = f"since run {effect['run']} has posted. To send it too, run `{command}`"
     return "\n\n".join(
-        filter(None, [f"Not sent, without --post. It would post{where}:", *_keys(values, masker)])
+        filter(None, [f"Not sent, {why}. It would post{where}:", *_keys(values, masker)])
     )
 
 

@@ -123,5 +123,5 @@ def changed_since_start(project: Project, run: Run) -> list[str]:
 def pinned_files_warning(run: Run, changed: list[str]) -> str:
     return (
         f"Run {run.id} uses the files that it pinned at its start, and not your changed "
-        f"{listed(changed)}. To use the change, start a new run of {run.definitions.name}."
+        f"{listed(changed)}. To use the change and keep the rest, run `baton rerun {run.id}`."
     )

@@ -26,6 +26,11 @@ from runner.secrets.masker import Masker
 EventPaths = Collection[tuple[str | int, ...]]
 
 EVERYTHING: EventPaths = [()]
+_COSTLY = (
+    *(("pr", name) for name in ("own", "files", "diff", "since", "new_diff", "threads")),
+    ("thread", "comments"),
+    ("failures",),
+)
 
 
 class ReadEvent(NamedTuple):
@@ -37,6 +42,16 @@ class ReadEvent(NamedTuple):
 def event_paths(definitions: Definitions) -> frozenset[tuple[str | int, ...]]:
     """Return the paths in `event` that a run's workflows read."""
     return frozenset(path for each in definitions.workflows.values() for path in each.event_paths)
+
+
+def newly_read(value: dict[str, Any], before: Definitions, now: Definitions) -> list[str]:
+    """Return the costly fields that an event was pinned without, and that are read now."""
+    then, wanted = event_paths(before), event_paths(now)
+    added = (path for path in _COSTLY if _reads(wanted, *path) and not _reads(then, *path))
+    holders = ((path, value.get(path[0]) if path[1:] else value) for path in added)
+    fields = [path for path, holder in holders if holder and holder.get(path[-1]) is None]
+    has_failures = value.get("kind") == "checks_failed"
+    return [".".join(("event", *path)) for path in fields if path[1:] or has_failures]
 
 
 async def read_event(

@@ -42,22 +42,25 @@ async def pin_local_event(
     paths = event_paths(draft.definitions)
     name = draft.definitions.name
     event = await read_event(forge, project, masker, asked, text or "", paths, name, local=True)
-    await _refuse_forks_checkout(project, draft, event)
+    if event.refs and event.refs.head.fork:
+        checkout, head = draft.header["base"]["commit"], event.refs.head.commit
+        await refuse_forks_checkout(project, checkout, head, event.target_commit, event.refs.target)
     pin_event(draft.header, event, event.target_commit)
 
 
-async def _refuse_forks_checkout(project: Project, draft: NewRun, event: ReadEvent) -> None:
+async def refuse_forks_checkout(
+    project: Project, checkout: str | None, head: str | None, target: str | None, branch: str | None
+) -> None:
     """The workflow comes from the checkout, so that must have none of a fork's commits."""
-    repository, checkout = project.repository, draft.header["base"]["commit"]
-    refs, target = event.refs, event.target_commit
-    if not (repository and checkout and target and refs and refs.head.fork):
+    repository = project.repository
+    if not (repository and checkout and head and target):
         return
-    theirs = await repository.commits([refs.head.commit], [target])
+    theirs = await repository.commits([head], [target])
     if theirs and not set(theirs).isdisjoint(await repository.commits([checkout], [target])):
         raise BatonError(
             Code.FORK_CODE,
             "The checkout has commits of this fork's, so its workflow files may be the fork's. "
-            f"Switch to {refs.target} first. Baton fetches the pull request itself.",
+            f"Switch to {branch} first. Baton fetches the pull request itself.",
         )
 
 

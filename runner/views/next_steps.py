@@ -145,6 +145,7 @@ def _retry(run: RunSummary) -> Iterator[NextCommand]:
         why = () if run["end"] else ("a retry would fail in the same way, so mend the cause first",)
         command, remarks = _new_run(run)
         yield NextCommand(command, (*why, *remarks))
+        yield _rerun(name)
         return
     teardown = [FINALLY, *run["stopped_in_finally"]] if run["stopped_in_finally"] else []
     steps = (step for step in run["steps"] if step["path"] not in teardown)
@@ -158,6 +159,11 @@ def _retry(run: RunSummary) -> Iterator[NextCommand]:
         yield NextCommand(f"baton retry {name} && {resume}")
     if paths := run["torn_down"]:
         yield NextCommand(set_up_command(name, paths), (f"{set_up_text(paths)} instead",))
+    yield _rerun(name)
+
+
+def _rerun(name: str) -> NextCommand:
+    return NextCommand(f"baton rerun {name}", ("or this, after editing the workflow",))
 
 
 def _resume(run: RunSummary) -> Iterator[NextCommand]:

@@ -58,6 +58,8 @@ def short_range(changes: Mapping[str, Any] | None) -> str:
 
 def delivery_text(delivered: Delivered, link: str = "") -> str:
     """Return "opened LINK", "updated LINK", "pushed to main" or "nothing to deliver"."""
+    if "held" in delivered:
+        return "not delivered again"
     if delivered["result"] == "nothing":
         return "nothing to deliver"
     if delivered["result"] == "pushed":

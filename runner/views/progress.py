@@ -136,6 +136,9 @@ def step_label(path: str, number: int) -> str:
 
 def describe(node: Node) -> str:
     """Return a node's status with its cause, such as "failed: CODE: MESSAGE"."""
+    if node.reused and node.has_action and not node.delivery:
+        how = "not repeated after" if "has_changed" in node.reused else "kept from"
+        return f"{node.status}: {how} run {node.reused['run']}"
     if node.failure:
         status = f"{node.status}{' (tolerated)' * node.is_tolerated}"
         return f"{status}: {node.failure['code']}: {node.failure['message']}"

@@ -45,7 +45,7 @@ def summary_text(run: RunSummary, *, handed_on: bool = False, has_origin: bool =
     if run["outputs"]:
         parts.append([f"Outputs: {clipped(to_text(run['outputs']), 2000)}"])
     sections = [_posts(run), _deliveries(run), _own_branch(run), _written(run), *_refusals(run)]
-    sections += (*_problems(run), _teardown(run), *_waits(run))
+    sections += (_not_repeated(run), *_problems(run), _teardown(run), *_waits(run))
     parts += (list(_remark_lines(remarks)) for remarks in sections)
     asked = [(f"{gate['step']} asks:", reveal_hidden(gate["message"])) for gate in run["gates"]]
     parts.append(list(_remark_lines(asked, whole=True)))
@@ -128,7 +128,11 @@ def _row(step: StepSummary, status: str, held: set[str], *, with_cost: bool) -> 
     if url and delivered and delivered["result"] in ("opened", "updated"):
         branch = delivered.get("branch", branch)  # the pull request's may not be the step's
     if step["code"] not in (None, status):
-        status += f" ({step['code']}{', tolerated' * step['tolerated']})"
+        status += (
+            f" ({step['code']}{', tolerated' * step['tolerated']}{', kept' * bool(step['reused'])})"
+        )
+    elif step["reused"]:
+        status += " (not repeated)" if "has_changed" in step["reused"] else " (kept)"
     elif step["path"] in held and not step["outcome"]:
         status = "held" if status == "pending" else f"{status} (held)"
     return (
@@ -156,7 +160,23 @@ def _branches(rows: Sequence[Sequence[str]]) -> list[str]:
 
 def _posts(run: RunSummary) -> list[Remark]:
     passes = (each for step in run["steps"] for each in (*step["passes"], step))
-    return [(f"{step['path']} posted:", url) for step in passes if (url := step["posted"])]
+    return [
+        (f"{step['path']} {'had posted' if step['reused'] else 'posted'}:", url)
+        for step in passes
+        if (url := step["posted"])
+    ]
+
+
+def _not_repeated(run: RunSummary) -> list[Remark]:
+    return [
+        (
+            f"{step['path']} is `once`, and was not repeated:",
+            f"Its outputs are those of run {reused['run']}. To run it with the new work, run "
+            f"`baton rerun {run['run']} --repeat '{step['path']}'`.",
+        )
+        for step in run["steps"]
+        if (reused := step["reused"]) and "has_changed" in reused
+    ]
 
 
 def _deliveries(run: RunSummary) -> list[Remark]:

@@ -31,6 +31,9 @@ def _show(found: OpenRun, step: str | None, console: Console) -> None:
             if own := b"".join(log.read()).decode(errors="replace"):
                 text += "\n" * (text[-1:] not in "\n") + f"-- scorer {scorer}\n{own}"
         text = console.masker.text(text)
+        if node.reused and node.has_action and not console.as_json:
+            earlier = node.reused["run"]
+            text = f"It ran in run {earlier}: see `baton logs {earlier} '{node.path}'`."
         if console.as_json:
             logs.append({"step": node.path, "pass": node.number, "log": text})
         elif text:

@@ -83,6 +83,8 @@ class ForgeSteps:
         log: Callable[[str], None],
         before_writing: Callable[[], Awaitable[None]],
     ) -> StepResult:
+        from runner.engine.repeats import earlier_effect
+
         context, forge = self._context, self._forge
         project, masker, store = context.project, context.masker, context.store
         if "read" in lease:
@@ -93,10 +95,11 @@ class ForgeSteps:
             shared = forge, project, masker, store.run, log, before_writing, self._feedback
             async with self._lock:
                 return await WaitStep(*shared, reacts=self._posts != "print").result(lease)
-        if self._posts == "print":
+        node = store.run.nodes[lease["step"], lease["pass"]]
+        if self._posts == "print" or earlier_effect(store.run, node, "post"):
             from runner.posting.printed import printed_post
 
-            log(printed_post(store.run, masker, lease["post"]))
+            log(printed_post(store.run, node, masker, lease["post"]))
             return StepResult(outcome="success", outputs={"url": None, "number": None})
         from runner.posting.context import Posting
         from runner.posting.step import post
@@ -107,7 +110,6 @@ class ForgeSteps:
 
         self._trust = self._trust or Trust(store, forge, project, masker, *self._lines)
         async with self._lock:
-            node = store.run.nodes[lease["step"], lease["pass"]]
             posting = Posting(store.run, node, lease["post"]["id"], forge, project, masker, warn)
             outputs = await post(posting, lease["post"], store, self._trust, before_writing)
         log(f"Posted {outputs['url']}" if outputs["url"] else "Nothing was posted.")
