@@ -245,8 +245,8 @@ def parse(arguments: list[str], env: Mapping[str, str]) -> Namespace:
     if arguments and not arguments[0].startswith("-"):
         from difflib import get_close_matches
 
-        near = "".join(f"; did you mean {n}" for n in get_close_matches(arguments[0], COMMANDS, 1))
-        parser.error(f"There is no command {arguments[0]!r}{near}")
+        near = " or ".join(get_close_matches(arguments[0], COMMANDS, 2))
+        parser.error(f"There is no command {arguments[0]!r}{near and f'; did you mean {near}'}")
     options, rest = parser.parse_known_args(arguments)
     if command := next((word for word in rest if word in COMMANDS), None):
         parser.error(f"Options follow the command, as in `baton {command} {arguments[0]}`")

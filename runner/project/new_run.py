@@ -132,12 +132,12 @@ async def begin_run(project: Project, draft: NewRun, excluded: Sequence[Path] = 
         changed = [p for p in await project.repository.uncommitted(excluded) if p not in pinned]
         if changed:
             more = f" and {len(changed) - 3:,} more" if len(changed) > 3 else ""
-            is_local = "pipeline" not in draft.header["origin"]
+            may_be_dirty = "pipeline" not in draft.header["origin"] and "rerun" not in draft.header
             logger.warning(
                 "worktrees start from the last commit, so they will not have your "
                 f"uncommitted changes to {', '.join(changed[:3])}{more}."
                 + " To include them, start the run with --dirty."
-                * is_local
+                * may_be_dirty
             )
     return run
 

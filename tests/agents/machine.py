@@ -95,7 +95,7 @@ class AgentMachine:
         tool = lease.setdefault("tool", self.tool)
         is_usual = tool == "opencode" and "model" not in lease
         job = PromptJob(
-            lease={"step": "work", "model": ALL_MODELS.get(tool), **lease},
+            lease={"run": "r0", "step": "work", "pass": 1, "model": ALL_MODELS.get(tool), **lease},
             prompt=prompt(scratch) if callable(prompt) else prompt,
             cwd=self.cwd,
             env=self.env | (QUICK_OPENCODE if is_usual else {}),

@@ -79,9 +79,9 @@ def test_run_prints_the_documented_json_fields_and_plain_step_output(project):
     baton = project(EDIT)
     done = baton.run()
     fields = (
-        "run workflow status end failure outputs tokens cost_usd cost_complete base dirty held "
-        "unpushed kept gates parked steps stopped_in_finally left_in_finally pending_outcome "
-        "changes worktree undelivered needs_new_run torn_down"
+        "run workflow status end failure outputs tokens cost_usd cost_complete base dirty "
+        "rerun_of held unpushed kept gates parked steps stopped_in_finally left_in_finally "
+        "pending_outcome changes worktree undelivered needs_new_run torn_down"
     )
     assert list(done.data) == fields.split()
     assert "[one] said\n" in done.err
@@ -144,7 +144,7 @@ def test_an_input_with_shell_syntax_reaches_a_command_as_literal_text(project, t
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ("stauts last", "did you mean status"),
+        ("stauts last", "did you mean stats or status"),
         ("--dir x run flow", "Options follow the command"),
         ("run", "`baton run --help`"),
         ("run flow --max-parallel 0", "a whole number from 1"),

@@ -49,6 +49,8 @@ def test_every_kind_of_process_shares_the_folder_until_the_run_succeeds(project)
     assert line.startswith("a setup Write to $BATON_RUN_DIR/notes.")
     assert git(baton.repo, "status", "--porcelain") == ""
     assert not run_dir(baton).exists()
+    assert b"setup" in stored(baton)  # for a rerun
+    baton("clean")
     assert stored(baton) == b""
 
 

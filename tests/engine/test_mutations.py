@@ -171,7 +171,7 @@ MUTATIONS = {
         lambda real, run, n: (a for a in real(run, n) if a.branch_node in (a, n.branch_node)),
     ),
     "an answer writes": patch.object(AnswerAction, "writes_by_default", True),
-    "an answer merges work": always(lineage, "_sees_incoming_work", True),
+    "an answer merges work": always(lineage, "sees_incoming_work", True),
     "an answer takes turns": around(
         leasing,
         "_branch_to_wait_for",

@@ -169,6 +169,15 @@ def test_it_has_the_same_inputs_and_base_and_says_first_what_it_keeps(project):
     assert baton.marks[3:] == ["other old"]
 
 
+def test_a_rerun_has_the_edits_that_dirty_took(project):
+    baton = project("steps: [{id: a, workspace: new, command: mark old $(cat v)}]", {"v": "one"})
+    write(baton.repo, {"v": "two"})
+    baton.run("--dirty")
+    write(baton.repo, {"v": "three"})
+    edit(baton, "old", "new")
+    assert (rerun(baton).data["dirty"], baton.marks) == (True, ["old two", "new two"])
+
+
 def test_a_script_of_the_workflows_folder_changes_the_steps_that_use_the_folder(project):
     head = "schemaVersion: v1alpha1\nname: own\ndescription: A test.\n"
     steps = """steps:

@@ -22,6 +22,9 @@ def text_of(run, **how):
     return summary_text(summarise(run, **how))
 
 
+RERUN = f"baton rerun {RUN}"
+
+
 def commands(text):
     """Return the commands after `Next:`, and check that the real parser accepts each."""
     lines = [line.split("  #")[0].strip() for line in text.partition("\nNext:\n")[2].splitlines()]
@@ -132,7 +135,11 @@ def test_a_failure_is_reported_once_and_suggests_logs_and_retry():
         fan_out(3).play(lambda path: failing(f"{path} broke") if "[0" not in path else {})
     )
     assert (text.count("each[1] broke"), text.count("each[2] broke")) == (1, 1)
-    assert commands(text) == [f"baton logs {RUN} 'each[1]'", f"baton retry {RUN} && {RESUME}"]
+    assert commands(text) == [
+        f"baton logs {RUN} 'each[1]'",
+        f"baton retry {RUN} && {RESUME}",
+        RERUN,
+    ]
 
 
 def test_the_runs_own_failure_is_shown_beside_a_steps_failure_with_the_same_code():
@@ -148,12 +155,12 @@ def test_the_runs_own_failure_is_shown_beside_a_steps_failure_with_the_same_code
 def test_the_retry_command_names_an_interrupted_once_step():
     scene = Scene([{"id": "pay", "command": "x", "once": True}])
     scene.report(scene.take(), "released")
-    assert commands(text_of(scene.run))[-1] == f"baton retry {RUN} pay && {RESUME}"
+    assert commands(text_of(scene.run))[-2] == f"baton retry {RUN} pay && {RESUME}"
 
 
 def test_a_run_that_reached_a_failed_end_suggests_a_new_run():
     ended = Scene({"ends": {"no": "failed"}, "steps": [{"id": "a", "end": "no"}]}).run
-    assert commands(text_of(ended)) == ["baton run main"]
+    assert commands(text_of(ended)) == ["baton run main", RERUN]
 
 
 def test_a_running_run_suggests_baton_status():
@@ -164,7 +171,7 @@ def test_a_cancelled_run_suggests_a_retry():
     scene = fan_out(1)
     with scene.change() as run:
         controls.cancel(run, None)
-    assert commands(text_of(run)) == [f"baton retry {RUN} && {RESUME}"]
+    assert commands(text_of(run)) == [f"baton retry {RUN} && {RESUME}", RERUN]
 
 
 def test_unpushed_branches_suggest_resuming_with_push():
