@@ -129,7 +129,8 @@ async def begin_run(project: Project, draft: NewRun, excluded: Sequence[Path] = 
         await _keep_dirty_base(project.repository, run)
     elif project.repository and uses_worktrees and "config" not in draft.header["origin"]:
         pinned = set(map(project.files.shown, draft.definitions.files))
-        changed = [p for p in await project.repository.uncommitted(excluded) if p not in pinned]
+        edits = await project.repository.uncommitted([*excluded, project.folder / "tests"])
+        changed = [path for path in edits if path not in pinned]
         if changed:
             more = f" and {len(changed) - 3:,} more" if len(changed) > 3 else ""
             may_be_dirty = "pipeline" not in draft.header["origin"] and "rerun" not in draft.header
