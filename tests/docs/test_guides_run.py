@@ -28,9 +28,10 @@ GUIDES = (
     "secrets",
     "debugging",
     "skills",
+    "evidence",
 )
 # The commands that a guide shows failing or waiting. All others must exit 0.
-EXIT_STATUS = {"baton run broken": 1, "baton run release < /dev/null": 3}
+EXIT_STATUS = {"baton run broken": 1, "baton run greet": 1, "baton run release < /dev/null": 3}
 SHELL_FUNCTIONS = f"""
     baton() {{ {shlex.join(COMMAND)} "$@"; }}
     git() {{ command git {shlex.join(repos.IDENTITY)} "$@"; }}
