@@ -13,10 +13,10 @@ from runner.stats.statistics import Point
 from runner.stats.tally import Spending, median
 from runner.views.cost import dollars
 
-MIN_PERIODS, MAX_PERIODS = 7, 48
+MIN_PERIODS, MAX_PERIODS = 7, 64
 MAX_MARKS = 16
 MAX_SCORERS = 4
-_LABEL_GAP = 10  # percent
+_CHARACTER_WIDTH = 4  # percent of a chart on a phone
 _HOUR, _DAY = 3600, 86400
 _MONDAY = 4 * _DAY  # the first in Unix time
 _PERIODS = {
@@ -24,7 +24,6 @@ _PERIODS = {
     300: "5 minutes",
     900: "15 minutes",
     _HOUR: "hour",
-    6 * _HOUR: "6 hours",
     _DAY: "day",
     7 * _DAY: "week",
     28 * _DAY: "4 weeks",
@@ -84,6 +83,7 @@ class Charts:
         self._start -= (self._count - used) // 2 * self._size
         in_periods = groupby(self._points, lambda point: self._index(point.started))
         self._periods = {index: list(points) for index, points in in_periods}
+        self.has_partial_periods = self._size >= _DAY
         self.marks, self.unmarked = self._marks(numbers) if numbers else ([], 0)
 
     def charts(self) -> list[Chart]:
@@ -181,11 +181,12 @@ class Charts:
             shown = list({point.version: point for point in reversed(changes)}.values())
             shown.sort(key=lambda point: point.started)
         marks, labelled = [], float("inf")
+        gap = _CHARACTER_WIDTH * len(f"v{len(numbers)}")
         for point in reversed(shown):
             x = round(100 * (point.started - self._start) / (self._size * self._count), 2)
             label = f"v{numbers[point.version]}"
             title = f"{label} from {wording.minute(point.started)} UTC"
-            if labelled - x >= _LABEL_GAP:
+            if labelled - x >= gap:
                 marks.append(Mark(labelled := x, label, title))
             elif len(shown) <= MAX_MARKS:
                 marks.append(Mark(x, "", title))

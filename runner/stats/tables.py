@@ -19,7 +19,7 @@ from runner.stats.wording import (
 MAX_FAILURES = 3  # for each group
 TEXT_COLUMNS = frozenset(
     {"Workflow", "Step", "Model", "Tool", "Version", "Code", "Scorer", "Labels", "Not judged"}
-    | {"Files", "Commit", "First run", "Last run"}
+    | {"Digest", "Commit", "First run", "Last run"}
 )
 
 _Row = dict[str, str]
@@ -100,7 +100,7 @@ def _version(group: Group) -> _Row:
         "First run": group["first_run"][:16].replace("T", " "),
         "Last run": group["last_run"][:16].replace("T", " "),
         "Commit": name((group["commit"] or "")[:10]),
-        "Files": name(group["version"]),
+        "Digest": name(group["version"]),
     }
 
 
@@ -122,6 +122,7 @@ def _has_requests(group: Group) -> bool:
 
 def _requests(group: Group) -> _Row:
     requests = group["pull_requests"]
+    ratio = "Its cost per merged" if "model" in group else "Cost per merged"
     return {
         "Opened": f"{requests['opened']:,}",
         "Merged": merged(group),
@@ -129,7 +130,7 @@ def _requests(group: Group) -> _Row:
         "Still open": number(requests["open"]),
         "Unknown": number(requests["unknown"]),
         "Only updated": number(requests["updated"]),
-        "Cost per merged": "" if "step" in group else cost_per_merged(group),
+        ratio: "" if "step" in group else cost_per_merged(group),
     }
 
 

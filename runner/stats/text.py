@@ -3,7 +3,7 @@
 from runner.engine.spending import Cost
 from runner.stats.figures import By, Figures, Group
 from runner.stats.tables import tables
-from runner.stats.wording import outcomes
+from runner.stats.wording import WHAT_IS_A_RUN, outcomes
 from runner.views import cost, phrases
 from runner.views.table import table
 
@@ -15,8 +15,8 @@ def stats_text(by: By, total: Figures, groups: list[Group], scope: str, notes: l
         parts.append("\n".join([f"{each.title}:", *lines] if each.title else lines))
     if total["runs"] and not groups:
         parts.append(f"None of them has a {by} to show.")
-    elif groups and by in ("step", "model"):
-        notes = ["Each item, and each pass of a loop, counts as one run of its step.", *notes]
+    elif groups and by in WHAT_IS_A_RUN:
+        notes = [WHAT_IS_A_RUN[by], *notes]
     return "\n\n".join(filter(None, [*parts, "\n".join(notes)]))
 
 

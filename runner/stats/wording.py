@@ -11,6 +11,10 @@ from runner.views.table import text_width
 
 NONE = "-"
 NAME_WIDTH = 40
+WHAT_IS_A_RUN = {
+    "step": "Each item, and each pass of a loop, counts as one run of its step.",
+    "model": "Each pass of a prompt counts as one run of its model.",
+}
 _LEFT_TO_RIGHT = "\u200e"
 
 
