@@ -36,7 +36,10 @@ def delivery_result(node: Node) -> str:
 
 
 def is_unmeasured(node: Node) -> bool:
-    """Whether a prompt did its work, and its tool reported neither tokens nor a cost."""
-    is_prompt = node.has_action and isinstance(node.step.action, PromptAction)
+    """Whether a prompt's driver was lost, or it did its work and reported no tokens or cost."""
+    if not (node.has_action and isinstance(node.step.action, PromptAction)):
+        return False
+    if any(each["state"] == "cancelled" and not each.get("delivery") for each in node.attempts):
+        return True  # no final report came
     is_measured = node.spent or "cost_usd" in (node.usage or {})
-    return is_prompt and node.status is Status.SUCCEEDED and not is_measured
+    return node.status is Status.SUCCEEDED and not is_measured

@@ -1,6 +1,7 @@
 """`baton stats` over real runs. Every expected figure is worked out by hand from the workflows."""
 
 import json
+import signal
 import time
 from datetime import datetime
 from pathlib import Path
@@ -20,6 +21,7 @@ TOOL = {
     "tool": r"""#!/bin/sh
         read tokens usd fate
         test "$fate" = fail && more=', "failure": {"code": "max_turns", "message": "No."}'
+        test "$fate" = hold && hold prompt
         test "$fate" = repair && touch repaired
         test "$BATON_MODEL" = busy && tokens=7 usd=0.01 more=', "failure": {"code": "quota"}'
         test "$usd" = unknown || more="$more, \"usage\": {\"cost_usd\": $usd}"
@@ -177,6 +179,16 @@ def test_a_prompt_that_reports_nothing_is_not_free(pipeline):
     for by in "workflow", "step", "version", "model":
         assert list(rows(baton, by).values()) == [(2, 2, 0, 0, 0, None, False)]
     assert "2 succeeded, at an unknown cost." in baton("stats").out
+
+
+def test_a_prompt_whose_driver_died_has_cost_more_than_is_known(pipeline):
+    baton = pipeline("steps: [{id: ask, prompt: 10 1 hold}]", TOOL, platform="generic")
+    process = baton.begin(until="prompt")
+    process.signal(signal.SIGKILL)
+    process.finish()
+    baton.release("prompt")
+    assert baton.resume().status == 0
+    assert rows(baton, "workflow") == {"flow": (1, 1, 0, 0, 10, 1, False)}
 
 
 def test_nothing_to_count_and_bad_input_are_explained(pipeline):
