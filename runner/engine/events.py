@@ -80,6 +80,7 @@ class Attempt(TypedDict):
     delivery: NotRequired[bool]
     rebuild: NotRequired[NodeKey]  # in a rebuild, the builder whose action this attempt runs
     tool: NotRequired[str]  # a prompt's
+    abandoned: NotRequired[bool]  # a prompt's final report never came, so it may have spent more
     fallback: NotRequired[int]  # which of the prompt's `fallback` it uses, counting from 1
     resumes: NotRequired[str]  # names the session that it was given
     forks: NotRequired[bool]  # another attempt, or another job, had that session at the same time

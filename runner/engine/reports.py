@@ -97,6 +97,8 @@ def abandon_draining(run: Run) -> None:
     """Give up on cancelled attempts' final reports. Call it when no built-in driver is running."""
     for name, node in list(run.draining.items()):
         (attempt,) = (each for each in node.attempts if each["id"] == name)
+        if "tool" in attempt:
+            attempt = {**attempt, "abandoned": True}
         run.update_attempt(node, {**attempt, "state": "reported"})
         finish_draining(run, node)
     advance(run)

@@ -39,7 +39,8 @@ def is_unmeasured(node: Node) -> bool:
     """Whether a prompt's driver was lost, or it did its work and reported no tokens or cost."""
     if not (node.has_action and isinstance(node.step.action, PromptAction)):
         return False
-    if any(each["state"] == "cancelled" and not each.get("delivery") for each in node.attempts):
+    own = (each for each in node.attempts if not each.get("delivery"))
+    if any(each["state"] == "cancelled" or each.get("abandoned") for each in own):
         return True  # no final report came
     is_measured = node.spent or "cost_usd" in (node.usage or {})
     return node.status is Status.SUCCEEDED and not is_measured
