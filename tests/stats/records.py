@@ -30,12 +30,25 @@ def record(*rows, day=0, status="succeeded", **fields):
     usd, is_complete = sum(r["cost_usd"] or 0 for r in rows), all(r["cost_complete"] for r in rows)
     failed = [(each["step"], each["code"]) for each in rows if each["outcome"] == "failed"]
     return {
-        **{"format": 1, "run": f"r{next(_ids):012x}", "revision": 1, "workflow": "flow"},
-        **{"version": "111111111111", "ci": True, "status": status, "end": None, "code": None},
-        **{"started": started, "ended": started + seconds, "updated": started + seconds},
-        **{"seconds": seconds, "tokens": sum(each["tokens"] for each in rows), "spending": []},
-        **{"cost_usd": usd if usd or is_complete else None, "cost_complete": is_complete},
-        **{"steps": list(rows), "failed_by": failed[-1:] if status == "failed" else []},
+        "format": 1,
+        "run": f"r{next(_ids):012x}",
+        "revision": 1,
+        "workflow": "flow",
+        "version": "111111111111",
+        "ci": True,
+        "status": status,
+        "end": None,
+        "code": None,
+        "started": started,
+        "ended": started + seconds,
+        "updated": started + seconds,
+        "seconds": seconds,
+        "tokens": sum(each["tokens"] for each in rows),
+        "spending": [],
+        "cost_usd": usd if usd or is_complete else None,
+        "cost_complete": is_complete,
+        "steps": list(rows),
+        "failed_by": failed[-1:] if status == "failed" else [],
         **fields,
     }
 

@@ -54,11 +54,18 @@ def test_labels_go_to_the_model_that_did_the_work_and_a_changed_scorer_starts_af
     new, old = found.groups("model")
     assert old["scores"] == [
         {
-            **{"scorer": "quality", "version": "a" * 12, "judged": 4, "passed": 3},
-            **{"pass_rate": 0.75, "mean_score": 0.8, "not_judged": 2},
+            "scorer": "quality",
+            "version": "a" * 12,
+            "judged": 4,
+            "passed": 3,
+            "pass_rate": 0.75,
+            "mean_score": 0.8,
+            "not_judged": 2,
             "labels": [{"label": "good", "count": 3}, {"label": "poor", "count": 1}],
             "not_judged_codes": [{"code": "timeout", "count": 2}],
-            **{"tokens": 50, "cost_usd": 0.3, "cost_complete": False},
+            "tokens": 50,
+            "cost_usd": 0.3,
+            "cost_complete": False,
         }
     ]
     assert [(each["judged"], each["pass_rate"]) for each in new["scores"]] == [(3, 1)]

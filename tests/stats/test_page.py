@@ -13,7 +13,7 @@ from tests.stats.records import START, added_up, record, row, score, season
 
 NAMES = (
     "</title></svg></td><script>document.title='pwned'</script><img src=x onerror=alert(1)>",
-    "\"' onmouseover=\"alert(1)\" {{ 7*7 }} &amp;",
+    '"\' onmouseover="alert(1)" {{ 7*7 }} &amp;',
     "W" * 500,
     "漢字" * 250,
     "שלום 12 مرحبا",
@@ -26,7 +26,8 @@ MISPLACED = """[...document.querySelectorAll('.plot')].flatMap(plot => {
     const card = plot.closest('.card').getBoundingClientRect()
     const texts = [...plot.querySelectorAll('text')].filter(text => text.textContent)
     const boxes = texts.map(text => text.getBoundingClientRect())
-    const meet = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom
+    const meet = (a, b) =>
+        a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom
     return texts.filter((_, at) => boxes[at].left < card.left || boxes[at].right > card.right
         || boxes.slice(0, at).some(other => meet(other, boxes[at]))).map(text => text.textContent)
 })"""

@@ -9,9 +9,11 @@ from pathlib import Path
 import pytest
 
 from tests.formats.opening import Opened
+from tests.records.rig import forget_records
 from tests.rigs.baton import workflow
 from tests.rigs.jobs import Ci
 from tests.rigs.repos import commit, git, write
+from tests.scoring import samples
 
 pytestmark = pytest.mark.slow
 
@@ -109,7 +111,9 @@ def test_runs_with_known_figures_give_exactly_those(pipeline):
     assert [(each["version_number"], each["commit"]) for each in (old, new)] == [
         *enumerate(commits, 1)
     ]
-    days = [(datetime.fromisoformat(v["first_run"]).timestamp() - began) / 86400 for v in (old, new)]
+    days = [
+        (datetime.fromisoformat(v["first_run"]).timestamp() - began) / 86400 for v in (old, new)
+    ]
     assert days == pytest.approx([0, 3], abs=0.01)
 
     found = stats(baton)
@@ -135,6 +139,38 @@ def test_runs_with_known_figures_give_exactly_those(pipeline):
     )
     assert text[3].endswith(" 5 unknown unknown") and text[4].endswith(" 2,527 ~$4.21 ~$1.40")
     assert text[4].startswith("flow 3 1 67% ") and "flow each max_turns 1 1" in text
+
+
+def test_ci_runs_labels_are_shown_by_version_and_by_model_also_after_clean(pipeline):
+    step = "{id: fix, for_each: inputs.items, model: MODEL, prompt: 'true', scorers: [quality]}"
+    body = f"inputs: {{items: [string]}}\nsteps: [{step}]"
+    verdict = 'read label < "$VERDICT" || exit 1; result=$(echo "$result" | sed "s/good/$label/")'
+    ci = pipeline(None, samples.FILES, platform="generic")
+    label = ci.folder / "label"
+    write(ci.repo, samples.scorer(run=verdict.replace("$VERDICT", str(label))))
+    for model, runs in ("old", {"good": 1, "weak": 3}), ("new", {"good": 2, "": 1}):
+        commit(ci.repo, workflow(body.replace("MODEL", model)))
+        git(ci.repo, "push", "--quiet", "origin", "HEAD:main")
+        for answer, items in runs.items():
+            label.write_text(answer and f"{answer}\n")  # with none, the judge fails
+            inputs = json.dumps({"items": ["item"] * items})
+            assert ci.job().run("flow", "--inputs", inputs).status == 0
+    laptop = ci.laptop()
+    assert laptop("clean", "--remote", "--force").status == 0
+    assert stats(laptop)["groups"] == []
+
+    names = ("judged", "pass_rate", "mean_score", "not_judged")
+    for by in "version", "model":
+        groups = stats(laptop, "--remote", "--by", by)["groups"]
+        [old], [new] = (g["scores"] for g in sorted(groups, key=lambda g: g["tokens"] == 21))
+        assert [[each[name] for name in names] for each in (old, new)] == [
+            [4, 0.25, 0.625, 0],
+            [2, 1, 1, 1],
+        ]
+        assert old["labels"] == [{"label": "good", "count": 1}, {"label": "weak", "count": 3}]
+        assert (old["tokens"], old["cost_usd"]) == (160, 1)
+    assert [(each["model"], each["tokens"]) for each in groups] == [("new", 21), ("old", 28)]
+    assert "good 1, weak 3" in laptop("stats", "--remote", "--page").out
 
 
 def test_time_leaves_out_gates_and_what_was_cancelled(pipeline):
@@ -221,8 +257,12 @@ def test_a_damaged_run_is_named_and_the_rest_is_counted(pipeline):
 def test_a_run_that_release_1_stored_is_counted(tmp_path, name, where, tokens):
     with Ci(tmp_path, None, platform="generic") as ci:
         fixture = Opened(ci, Path(__file__).parents[1] / f"formats/1/{name}.tar.gz")
-        assert fixture.finish().status == 0
         baton = ci.laptop() if where else fixture.baton
+        before = stats(baton, *where)
+        assert (before["groups"], before["unfinished"]) == ([], 1)
+        assert before["notes"][0] == "Not counted: 1 unfinished run. Cost so far: unknown."
+        assert fixture.finish().status == 0
+        forget_records(ci)  # which leaves only the run ref
         assert rows(baton, "workflow", *where) == {"flow": (1, 1, 0, 0, tokens, None, False)}
         steps = rows(baton, "step", *where)
         assert steps["draft"] == (1, 1, 0, 0, 70, None, False)
