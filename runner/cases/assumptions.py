@@ -266,5 +266,15 @@ class AssumptionFinder:
 Assume = Callable[[Node], Assumption | None]
 
 
+def default_for(node: Node, assumed: Mapping[Node, Assumption | None]) -> Assumption:
+    """A step with no assumption succeeds, unless it is where a workflow is assumed to stop."""
+    for each in list(node.lineage())[1:]:
+        if (own := assumed.get(each)) and (own.outcome != "success" or own.limit):
+            return Assumption(outcome="waiting")
+        if each.is_finally:  # it runs once the run has stopped
+            break
+    return Assumption()
+
+
 def codes_in(entries: Entries) -> set[str]:
     return {each.code for entry in entries.values() for each in entry.passes if each.code}

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from runner.cases.assumptions import OUTCOMES, Assumption, is_long_form
+from runner.cases.assumptions import OUTCOMES, Assumption, default_for, is_long_form
 from runner.cases.paths import name_of_run
 from runner.engine.actions import HANDLERS
 from runner.engine.node import Node
@@ -33,9 +33,7 @@ def written_assumptions(given: Given, definitions: Definitions) -> dict[str, Jso
 def _is_needed(node: Node, assumed: Assumption, by_node: Mapping[Node, Assumption]) -> bool:
     if node.is_container and not node.step.gate:
         return assumed != Assumption()
-    around = (by_node[each] for each in list(node.lineage())[1:])
-    is_unfinished = any(each.outcome != "success" or each.limit for each in around)
-    return assumed != Assumption(outcome="waiting" if is_unfinished else "success")
+    return assumed != default_for(node, by_node)
 
 
 def _form(node: Node, assumed: Assumption) -> Json:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from itertools import count
 from typing import Any
 
-from runner.cases.assumptions import STOPS, Assume, Assumption
+from runner.cases.assumptions import STOPS, Assume, Assumption, default_for
 from runner.cases.filled import Filled, filled_in
 from runner.cases.unknowns import Unknowns
 from runner.dryrun.simulator import Simulator, profile_for_all_steps, with_unknown
@@ -90,11 +90,7 @@ class Player(Simulator):
                 found = self.assumed[each] = self._assume(each)
                 if found and each.is_container and (found.outcome in STOPS or found.limit):
                     self._to_stop[each] = found
-        if found := self.assumed[node]:
-            return found
-        around = filter(None, map(self.assumed.get, node.lineage()))
-        is_unfinished = any(each.outcome != "success" or each.limit for each in around)
-        return Assumption(outcome="waiting") if is_unfinished else Assumption()
+        return self.assumed[node] or default_for(node, self.assumed)
 
     def _answer_a_gate(self) -> bool:
         node = next((each for each in self.run.gates if each not in self._held), None)

@@ -43,7 +43,7 @@ class Recorder:
         return found
 
     def _of_container(self, node: Node) -> Assumption:
-        found = Assumption(limit=node.limit)
+        found = Assumption(limit=None if node.cut else node.limit)
         if node.to_deliver or node.status is Status.SUCCEEDED:
             return _with_delivery(node, found)
         stop = node.pending_outcome

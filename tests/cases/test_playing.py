@@ -177,6 +177,12 @@ def test_budgets_limits_and_a_slow_step():
         holds(shared, f"assume: {{ {assumed} }}", true, "run.status == 'succeeded'")
 
 
+def test_finally_runs_after_a_run_that_is_assumed_to_stop():
+    flow = "steps: [{ id: a, command: x }]\nfinally: [{ id: clean, command: x }]"
+    true = ("run.status == 'cancelled'", "steps.finally.clean.outcome == 'success'")
+    holds(flow, "assume: { run: cancelled }", *true)
+
+
 def test_a_forks_code_is_not_run_in_a_case_either():
     flow = "steps: [{ id: a, command: x }]"
     holds(flow, "event: { pr: { fork: true } }", "steps.a.code == 'fork_code'")
