@@ -99,6 +99,26 @@ def test_many_items_that_did_the_same_take_one_line(baton):
     assert case["assume"] == {"a": "failed"} and "length(steps.a.items) == 25" in case["expect"]
 
 
+def test_a_rerun_gives_the_steps_that_it_kept_too(baton):
+    body = """
+        steps:
+          - id: w
+            workspace: new
+            workflow:
+              steps:
+                - { id: a, command: echo 3 > $BATON_OUTPUT, output: number }
+                - { id: edit, needs: a, workspace: continue, command: touch new }
+          - { id: b, needs: w, if: "steps.w.changes.commits[0]", command: exit 1 }
+    """
+    repos.seeded_repo(baton.repo, workflow(body))
+    assert baton.run().status == 1
+    write(baton.repo, workflow(body.replace("exit 1", "exit 0")))
+    assert baton("rerun", "last").status == 0
+    data, _, case = written(baton)
+    assert (data["notes"][1:], case["assume"]) == ([], {"w.a": {"outputs": 3}})
+    assert "steps.b.outcome == 'success'" in case["expect"]
+
+
 def test_from_takes_no_selection_and_needs_a_run(baton):
     assert baton("test", "--from", "last", "flow", "--json").error["code"] == "invalid_usage"
     assert baton("test", "--from", "last", "--json").error["code"] == "run_not_found"
