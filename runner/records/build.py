@@ -18,7 +18,13 @@ from runner.engine.summary import run_status
 from runner.language.definition import PromptAction
 from runner.language.templates import Template
 from runner.records.names import Names, code_name, is_pull_request
-from runner.records.outcomes import delivery_result, failed_by, is_unmeasured, seen_to_end
+from runner.records.outcomes import (
+    delivery_result,
+    failed_by,
+    is_priced,
+    is_unmeasured,
+    seen_to_end,
+)
 from runner.records.record import DAY, FORMAT, MAX_NAME, OTHER, RunRecord, ScoreRecord, StepRecord
 
 MAX_EXACT_TIMES = 100  # of one row
@@ -152,7 +158,7 @@ class _Steps:
             judged.passes += 1
             judged.tokens += max(score.get("tokens", 0), 0)
             judged.cost += to_units(score.get("cost_usd", 0))
-            judged.is_complete &= "cost_usd" in score or not score.get("tokens")
+            judged.is_complete &= is_priced(score)
 
     def _add_spending(self, node: Node, row: _Row) -> _StepSum:
         """Add each attempt to its model's row. Return the row of the last one that did the work."""

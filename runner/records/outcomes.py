@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from runner.engine.events import Score
 from runner.engine.node import Node
 from runner.engine.run import Run
 from runner.engine.states import Status
 from runner.engine.waits import delivering_node
-from runner.errors import BatonError
+from runner.errors import BatonError, Code
 from runner.language.definition import PromptAction
 from runner.records.names import is_pull_request
 from runner.views.priority import causes
@@ -44,3 +45,10 @@ def is_unmeasured(node: Node) -> bool:
         return True  # no final report came
     is_measured = node.spent or "cost_usd" in (node.usage or {})
     return node.status is Status.SUCCEEDED and not is_measured
+
+
+def is_priced(score: Score) -> bool:
+    """Whether the judge's cost is known. One that answered, or was cut off, was not free."""
+    was_cut_off = score.get("code") in (Code.INTERRUPTED, Code.UNFINISHED)
+    has_spent = score.get("tokens") or score.get("decided_by") == "judge" or was_cut_off
+    return "cost_usd" in score or not has_spent

@@ -173,6 +173,29 @@ def test_ci_runs_labels_are_shown_by_version_and_by_model_also_after_clean(pipel
     assert "good 1, weak 3" in laptop("stats", "--remote", "--page").out
 
 
+def test_a_judge_that_reports_nothing_is_not_free(pipeline):
+    answer = """result='{"outputs": {"reason": "Fine.", "label": "good"}}'"""
+    config = {".baton/config.yaml": samples.CONFIG.replace("judge.sh, tokens: true", "judge.sh")}
+    files = samples.FILES | config | samples.scorer(run=answer)
+    baton = pipeline(samples.FIX, files, platform="generic")
+    baton.run()
+    [scores] = stats(baton)["groups"][0]["scores"]
+    assert (scores["judged"], scores["cost_usd"], scores["cost_complete"]) == (1, None, False)
+
+
+def test_what_a_rerun_reused_is_counted_once(pipeline):
+    body = "steps: [{id: a, prompt: 100 1}, {id: b, needs: a, prompt: 10 0.5 fail}]"
+    baton = pipeline(body, TOOL, platform="generic")
+    assert baton.run().data["status"] == "failed"
+    write(baton.repo, workflow(body.replace(" fail", "")))
+    assert baton("rerun", "last").status == 0
+    assert list(rows(baton, "version").values()) == [
+        (1, 0, 1, 0, 110, 1.5, True),
+        (1, 1, 0, 0, 10, 0.5, True),
+    ]
+    assert rows(baton, "step") == {"a": (1, 1, 0, 0, 100, 1, True), "b": (2, 1, 1, 0, 20, 1, True)}
+
+
 def test_time_leaves_out_gates_and_what_was_cancelled(pipeline):
     steps = "steps: [{id: go, approve: Go?}, {id: work, needs: go, command: 'hold $NAME'}]"
     baton = pipeline(steps, platform="generic")
