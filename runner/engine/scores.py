@@ -124,7 +124,8 @@ def log_name(path: str, scorer: str) -> str:
 def record_score(run: Run, node: Node, score: Score) -> None:
     """Record a scorer's result, in place of its earlier one."""
     by_scorer = {each["scorer"]: each for each in (*node.scores, score)}
-    if (scores := list(by_scorer.values())) != list(node.scores):
+    scores = [by_scorer[name] for name in node.step.scorers if name in by_scorer]
+    if scores != list(node.scores):
         run.update(node, scores=scores)
 
 

@@ -363,7 +363,8 @@ class Scorer(NamedTuple):
     check: str | None  # `check.run`
     protect: tuple[str, ...]  # `check.protect`
     minds_protected: bool  # `stages` has "protected"
-    budget: Budget | None
+    budget: Budget | None  # for one pass
+    run_budget: Budget
     timeout: float
 
     @property

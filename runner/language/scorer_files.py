@@ -23,6 +23,7 @@ from runner.language.values import Scalar
 from runner.language.workflow_folder import digest
 
 SAMPLING_RATE, SECONDS = 25.0, 600.0
+RUN_BUDGET = Budget(tokens=3_000_000)
 MAX_LABELS, MAX_LABEL_LENGTH, MAX_SCORE = 20, 64, 10**9
 _SETTINGS = "scorers/scoring.yaml"  # teamai's
 _TEMPLATE = r"\{\{\s*(inputs|steps|item|event|with|run)\b"
@@ -80,6 +81,7 @@ class ScorerFile(TypedDict, total=False):
     check: _CheckOrCommand
     stages: list[_Stage]
     budget: shapes.Budget
+    runBudget: shapes.Budget
     timeout: fields.Duration
     sessions: Off
 
@@ -180,6 +182,7 @@ def _read(
         protect=tuple(check.get("protect", ())),
         minds_protected="protected" in given.get("stages", ["protected"]),
         budget=Budget(**given["budget"]) if "budget" in given else None,
+        run_budget=Budget(**given["runBudget"]) if "runBudget" in given else RUN_BUDGET,
         timeout=given.get("timeout", SECONDS),
     )
     return scorer, keys

@@ -25,6 +25,7 @@ from runner.engine.transitions import failure
 from runner.errors import BatonError, Code
 from runner.language.definition import Scorer
 from runner.sandbox.policy import SandboxSupport
+from runner.scoring.spending import Spending
 from runner.views.progress import Progress, step_label
 from runner.views.scores import score_text
 
@@ -50,6 +51,7 @@ class ScoringPlugin(Plugin):
         self._role, self._deadline = role, deadline
         self._support: SandboxSupport | None = None
         self._probing = asyncio.Lock()
+        self._spending: Spending
 
     async def finish(self) -> None:
         try:
@@ -85,6 +87,7 @@ class ScoringPlugin(Plugin):
     async def _judge_all(self, own: list[tuple[NodeKey, Scorer]]) -> None:
         for checkpoint in self._checkpoints:  # the job may be killed while it judges
             await checkpoint.save()
+        self._spending = Spending(self._store.run)
         queue, workers = iter(own), self._context.settings.workers or DEFAULT_WORKERS
         workers = min(workers, self._context.project.machine.max_parallel or workers)
         tasks = [asyncio.create_task(self._work(queue)) for _ in own[:workers]]
@@ -104,6 +107,7 @@ class ScoringPlugin(Plugin):
                 node = run.nodes[key]
             if self._has_time_for(scorer) and not self._refusal(node):
                 score = await self._judge(node, scorer)
+                self._spending.add(score)
                 self._record(key, score)
                 self._context.progress.note(f"[{step_label(*key)}] {score_text(score, why=True)}")
 
@@ -118,7 +122,7 @@ class ScoringPlugin(Plugin):
         claim = partial(self._claim, node.key, lease)
         judging = Judging(context, Subject(self._store.run, node), scorer, self._probe, claim)
         try:
-            if cause := await judging.obstacle():
+            if cause := self._spending.excess(scorer) or await judging.obstacle():
                 return judging.without_label(cause)
             context.progress.note(f"[{step_label(*node.key)}] scoring with {scorer.name}")
             with closing(output):

@@ -121,6 +121,8 @@ class SideRun:
                 step, error = await self._in_worktree(step, stack)
                 if error:
                     return failed(error)
+            elif step.sandboxed:  # with no commit there is only the checkout, shown read-only
+                step = step._replace(path=project.root)
             copy = await stack.enter_async_context(
                 temporary_copy(run, self._scorer.folder, scratch)
             )

@@ -8,7 +8,9 @@ import pytest
 from runner.language.folder import read_folder
 from runner.sync.plan import plan_workflows
 from tests.ci.forges import on_both_forges
+from tests.ci.generated import Generated
 from tests.ci.living import started
+from tests.rigs.baton import wait_until
 from tests.rigs.repos import commit, write
 from tests.scoring.samples import FILES, FIX, results, scorer
 
@@ -126,3 +128,31 @@ def test_sync_gives_the_judges_program_and_key_to_the_steps_job_alone(project, f
     ]
     written = "".join(path.read_text() for path in baton.repo.glob(".git[hl]*/**/*flow.yml"))
     assert (plan.minutes, "codex" in written) == (80, True)
+
+
+def test_a_work_job_that_is_stopped_while_it_judges_still_has_its_work_delivered(pipeline):
+    files = FILES | scorer(run="sleep 100", sandboxed=True)
+    project, first = started(pipeline, ON + DELIVERS, files=files)
+    first.play("start")
+    job = first.job("work")
+    process = job.start(*first.arguments("work"))
+    wait_until(lambda: any(job.home.glob("baton/repos/*/runs/*/logs/fix-quality-*")))
+    process.signal(signal.SIGTERM)
+    process.finish()
+    done = first.publish()
+    assert (done.data["status"], results(done.steps["fix"])) == (
+        *("succeeded", {"quality": "interrupted"}),
+    )
+    assert (len(project.forge.requests), project.ci.survivors()) == (1, [])
+
+
+def test_on_a_pull_request_the_rubric_is_the_trusted_one_and_the_files_are_the_heads(pipeline):
+    body = """
+        on: {pull_request: [opened]}
+        steps: [{id: fix, prompt: cat a.txt, workspace: read-only, scorers: [quality]}]
+    """
+    keys = "check: grep -q theirs a.txt"
+    project = Generated(pipeline(body, FILES | scorer(keys, "grep -q theirs a.txt || exit 1")))
+    request = project.pull_request({"a.txt": "theirs"} | scorer(run="exit 1"))
+    first = project.pipeline(project.forge.event_for("pull_request", request, action="opened"))
+    assert results(first.play_all().steps["fix"]) == {"quality": "good"}

@@ -189,6 +189,20 @@ def test_only_successful_passes_are_judged_and_only_a_sample(project):
     assert (done.status, done.steps["fix"]["scores"]) == (1, [])
 
 
+def test_a_scorer_starts_no_judge_past_its_budget_for_the_run(project):
+    body = """
+        steps:
+          - {id: a, prompt: "true", workspace: read-only, scorers: [quality]}
+          - {id: b, needs: a, prompt: "true", workspace: read-only, scorers: [quality]}
+          - {id: c, needs: b, approve: Go, prompt: "true", workspace: read-only, scorers: [quality]}
+    """
+    baton = project(body, scorer("runBudget: {usd: 0.5}", "mark judged"))
+    baton.run()
+    done = baton.resume("--auto-approve")
+    labels = [results(done.steps[name])["quality"] for name in "abc"]
+    assert (done.status, labels, len(baton.marks)) == (0, ["good", "good", "budget_exceeded"], 2)
+
+
 CHECKED = {"tests/t.sh": "grep -q fixed a.txt\n", "a.txt": "broken\n", ".gitignore": "built\n"}
 
 
