@@ -36,7 +36,7 @@ def _reason(run: Run, node: Node) -> str | None:
     if not step.action.uses_workspace:
         return None
     if not is_prompt(step):
-        return f"runs a {step.action.label}"
+        return f"runs a {step.action.label or step.action.kind}"
     if node.writes:
         return "lets an agent edit files and run programs"
     if step.is_interactive:

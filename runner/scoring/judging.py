@@ -60,6 +60,8 @@ class Judging:
         """Without a judge the check is not run either, or only bad work would get labels."""
         if self._check and not self._context.workspace.has_commits:
             return failure(Code.CHECK_NOT_RUN, "Its `check` needs a git repository with a commit.")
+        if self._check and self._subject.run.is_fork:
+            return failure(Code.FORK_CODE, "Its `check` would run a fork's code.")
         for side_run in filter(None, (self._judge, self._check)):
             if cause := await side_run.obstacle(self._probe):
                 return cause

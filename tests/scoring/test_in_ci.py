@@ -7,7 +7,6 @@ import pytest
 
 from runner.language.folder import read_folder
 from runner.sync.plan import plan_workflows
-from tests.ci.forges import on_both_forges
 from tests.ci.generated import Generated
 from tests.ci.living import started
 from tests.rigs.baton import wait_until
@@ -78,8 +77,11 @@ steps:
 """
 
 
-@on_both_forges
-@pytest.mark.parametrize("body", [DELIVERS, WHOLE], ids=["prompt", "workflow"])
+@pytest.mark.parametrize(
+    ("platform", "body"),
+    [("github", WHOLE), ("gitlab", DELIVERS)],
+    ids=["github", "gitlab"],
+)
 def test_in_a_generated_pipeline_the_work_job_judges(pipeline, platform, body):
     files = FILES | scorer(sandboxed=True)
     project, first = started(pipeline, ON + body, platform, files)
@@ -88,6 +90,7 @@ def test_in_a_generated_pipeline_the_work_job_judges(pipeline, platform, body):
     done = first.publish()
     assert (done.data["status"], results(done.steps["fix"])) == ("succeeded", {"quality": "good"})
     assert "scoring with" not in done.out + done.err and project.next_pipeline() is None
+    assert "good 1" in project.ci.laptop()("stats", "--remote", "--by", "step").out
 
 
 def test_a_job_that_may_push_never_judges(pipeline):

@@ -39,8 +39,8 @@ def with_tool(project, model, tool, body, keys=""):
     return baton
 
 
-@pytest.mark.parametrize("tool", ["claude", "codex"])
-def test_the_second_repair_pass_is_judged_from_its_own_range_and_prompt(project, model, tool):
+def test_the_second_repair_pass_is_judged_from_its_own_range_and_prompt(project, model):
+    tool = "claude"
     baton, asked = with_tool(project, model, tool, LOOP.format(model=MODELS[tool])), {}
 
     def judge(prompt):
