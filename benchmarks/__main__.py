@@ -13,6 +13,7 @@ from benchmarks import (
     output,
     reading,
     startup,
+    stats,
     waking,
     workspaces,
 )
@@ -32,6 +33,7 @@ CASES: dict[str, Callable[[Lab], Iterator[Row]]] = {
     "check": language.check,
     "reading": reading.growth,
     "waking": waking.idle,
+    "stats": stats.remote,
     "engine": fan_out.engine_alone,
     "merge": fan_out.merge,
     "items": fan_out.through_ci,

@@ -102,6 +102,10 @@ class Lab:
         """Return the last command's standard output."""
         return self._out.read_text()
 
+    def logged(self) -> str:
+        """Return the last command's standard error."""
+        return self._err.read_text()
+
     def warned(self) -> bool:
         """Whether the last command wrote to standard error."""
         return bool(self._err.read_bytes())
