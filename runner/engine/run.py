@@ -75,6 +75,7 @@ class Run:
         self.waits: dict[Node, None] = {}  # every pass of a `wait` that a driver has reported on
         # Gates whose last answer is no, indexed under their own path and each ancestor's.
         self.refusals: dict[str, dict[str, Node]] = {}
+        self.scored_at: dict[tuple[Node, str], float] = {}  # by pass and scorer
         self.has_artifacts = False
         self.run_dir_users: dict[Node, None] = {}  # the nodes with `run_files`
         self.lost: set[Node] = set()  # the steps whose artifacts are lost
@@ -225,6 +226,9 @@ class Run:
             self._index_answer(node, facts["answer"]["choice"])
         if "usage" in facts or "attempts" in facts:
             self._index_cost(node, facts)
+        for score in facts.get("scores", ()):
+            if score not in node.scores:
+                self.scored_at[node, score["scorer"]] = self.now
         self._index_results(node, facts)
         self._index_usage_limits(node, facts)
         for name, value in facts.items():
