@@ -29,7 +29,7 @@ from runner.records.record import DAY, FORMAT, MAX_NAME, OTHER, RunRecord, Score
 
 MAX_EXACT_TIMES = 100  # of one row
 MAX_PULL_REQUESTS = 1000  # of one run
-MAX_MODELS = 50  # of one run
+MAX_MODELS = 50  # of one run, counting each once for each tool
 _SPENDING_SECONDS = 300  # what is spent within this time is one entry
 _INDEX = re.compile(r"\[\d+\]")
 
@@ -122,7 +122,7 @@ class _Steps:
         self._run, self._names = run, Names(run)
         self._sums: defaultdict[_Row, _StepSum] = defaultdict(_StepSum)
         self._spans = _spans(run)
-        self._models: set[str | None] = set()
+        self._models: set[tuple[str | None, str | None]] = set()
         self._pull_requests = 0
 
     def records(self) -> list[StepRecord]:
@@ -154,7 +154,7 @@ class _Steps:
         if url in total.pull_requests and delivery_result(node) == "opened":
             total.opened[url] = None
         for score in node.scores:
-            judged = total.scores[_label(score)]
+            judged = total.scores[_label(self._run, score)]
             judged.passes += 1
             judged.tokens += max(score.get("tokens", 0), 0)
             judged.cost += to_units(score.get("cost_usd", 0))
@@ -189,11 +189,11 @@ class _Steps:
         is_fixed = isinstance(action, PromptAction) and not isinstance(action.model, Template)
         if not model and is_fixed and "rebuild" not in attempt:
             model = model_for(self._run, node, tool, attempt.get("fallback", 0)).model
-        model = self._names.model(model)
-        if model not in self._models and len(self._models) >= MAX_MODELS:
-            model = OTHER
-        self._models.add(model)
-        return row._replace(tool=self._names.tool(tool), model=model)
+        pair = self._names.tool(tool), self._names.model(model)
+        if pair not in self._models and len(self._models) >= MAX_MODELS:
+            pair = OTHER, OTHER
+        self._models.add(pair)
+        return row._replace(tool=pair[0], model=pair[1])
 
     @property
     def _is_format_1(self) -> bool:
@@ -231,16 +231,16 @@ def _covered(periods: list[tuple[float, float]]) -> float:
     return total if 0 <= total < 1e11 else 0
 
 
-def _label(score: Score) -> _Label:
-    label = score.get("label")
-    return _Label(
-        _shortened(score["scorer"]),
-        _shortened(score["version"]),
-        label and _shortened(label),
-        score.get("score"),
-        score.get("passed"),
-        code_name(score.get("code")),
-    )
+def _label(run: Run, score: Score) -> _Label:
+    """Take the names and numbers from the scorer's pinned file: a handoff may hold any."""
+    if not (scorer := run.definitions.scorers.get(score["scorer"])):
+        return _Label(OTHER, OTHER, None, None, None, OTHER)
+    name = _shortened(scorer.name)
+    for label in scorer.labels:
+        if label.value == score.get("label"):
+            value = _shortened(label.value)
+            return _Label(name, scorer.version, value, label.score, score.get("passed"), None)
+    return _Label(name, scorer.version, None, None, None, code_name(score.get("code")) or OTHER)
 
 
 def _step_record(row: _Row, total: _StepSum) -> StepRecord:
@@ -291,7 +291,7 @@ def _charges(run: Run, node: Node) -> Iterator[tuple[float, int]]:
         yield ended, units
     yield ended, rest
     for score in node.scores:
-        yield ended, to_units(score.get("cost_usd", 0))
+        yield run.scored_at[node, score["scorer"]], to_units(score.get("cost_usd", 0))
 
 
 def _shortened(name: str) -> str:

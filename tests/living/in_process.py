@@ -90,6 +90,7 @@ class InProcess:
             "runner.driver.driver.needs_sandbox": lambda *_: False,
             "runner.driver.lease_loop.POLL_SECONDS": 30,
             "runner.ci.reporting.Reporter.write_page": _nothing,
+            "runner.ci.records.PACK_AT": 10**6,  # packing needs a repository of its own
             "runner.ci.job.catching_signals": lambda **_: nullcontext(Signals()),
             "runner.project.forge_client.ForgeClient.call": calling_forge,
             "runner.project.forge_client.threading": SimpleNamespace(Thread=_NoThread),

@@ -76,6 +76,12 @@ class OriginView:
         self._runs = {tip: self._runs.get(tip) or self._read_run(tip) for tip in tips}
         return list(self._runs.values())
 
+    def recorded(self) -> set[tuple[str, str]]:
+        """Return the id and status in each record that has not been packed."""
+        commits = self.refs("refs/baton/stats/v1/added/").values()
+        lines = (self.git("cat-file", "commit", each).splitlines()[-1] for each in commits)
+        return {(line["run"], line["record"]["status"]) for line in map(json.loads, lines)}
+
     def _read_run(self, commit: str) -> StoredRun:
         def read(name: str) -> bytes:
             return self._run_git("cat-file", "blob", f"{commit}:{name}")[1]

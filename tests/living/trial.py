@@ -124,6 +124,9 @@ class Story:
             await self._settle()
         if left := self.world.origin.refs("refs/baton/parked/"):
             self.problems.append(f"stuck: the runs have ended, and origin still has {list(left)}")
+        ends = {(run.id, run.status) for run in self.world.origin.runs() if run.has_ended}
+        if missing := ends - self.world.origin.recorded():
+            self.problems.append(f"lost: no record says {sorted(missing)}")
 
     async def _settle(self) -> None:
         """Stop the faults. One poll must then see to everything, and the next find nothing."""
