@@ -88,6 +88,8 @@ def opened_in(row: StepRecord) -> list[str]:
 
 def _outcome(row: StepRecord) -> str:
     outcome = row["outcome"] or "open"
+    if row["kind"] == "for_each" and outcome == "success":  # it had no items
+        return "skipped"
     return _OUTCOMES.get(outcome, outcome)
 
 

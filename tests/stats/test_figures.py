@@ -98,6 +98,11 @@ def test_a_version_that_comes_back_keeps_its_number():
     ]
 
 
+def test_a_fan_out_with_no_items_has_not_run():
+    [group] = added_up([record(row("each", kind="for_each", times=[]))]).groups("step")
+    assert (group["runs"], group["skipped"], group["success_rate"]) == (0, 1, None)
+
+
 def test_a_rate_is_never_rounded_to_all_or_none():
     rates = 0, 0.001, 2 / 3, 0.999, 1, None
     assert list(map(wording.percent, rates)) == ["0%", "1%", "67%", "99%", "100%", "-"]
