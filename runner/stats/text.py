@@ -22,7 +22,7 @@ def stats_text(by: By, total: Figures, groups: list[Group], scope: str, notes: l
 
 def _headline(total: Figures, scope: str) -> str:
     if not total["runs"]:
-        return f"No run {scope} has ended."
+        return f"There is no run {scope} to count."
     spent = phrases.using(total["tokens"], Cost(total["cost_usd"], total["cost_complete"]))
     if not (spent or total["cost_complete"]):
         spent = ", at an unknown cost"

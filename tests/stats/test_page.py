@@ -81,7 +81,7 @@ def test_every_page_reads_in_light_and_dark_and_on_a_phone_and_loads_nothing(bro
         planted = "script, img, [onmouseover], [onerror]"
         assert browser.value(f"document.querySelectorAll('{planted}').length") == 0
         texts[scene] = browser.value("document.body.innerText")
-    assert "No run on origin has ended." in texts["none"]
+    assert "no run on origin to count." in texts["none"]
     for words in "10,000", "Cost by day", "Median time", "Scorers' pass rate", "v3", "large-2":
         assert words in texts["many"]
     for words in NAMES[0], NAMES[1], NAMES[4], "<U+202E>gnp.exe", "<U+001B>[2J":

@@ -254,7 +254,7 @@ def test_nothing_to_count_and_bad_input_are_explained(pipeline):
     baton = pipeline("steps: [{id: a, command: 'true'}]", platform="generic")
     done = baton("stats")
     assert (done.status, stats(baton)["groups"]) == (0, [])
-    assert "No run on this machine has ended." in done.out and "--remote" in done.out
+    assert "no run on this machine to count." in done.out and "--remote" in done.out
     baton.run()
     assert "Did you mean flow?" in baton("stats", "flwo").out
     assert "None of them has a model" in baton("stats", "--by", "model").out
@@ -272,6 +272,14 @@ def test_a_damaged_run_is_named_and_the_rest_is_counted(pipeline):
     found = stats(baton)
     assert (found["total"]["runs"], found["unread"]) == (1, 1)
     assert damaged in found["notes"][0]
+
+
+def test_encrypted_records_need_the_key_and_say_so(pipeline):
+    ci = pipeline("steps: [{id: a, command: 'true'}]", platform="generic")
+    ci.job(BATON_STATE_KEY="a passphrase").run("flow")
+    assert stats(ci.laptop(BATON_STATE_KEY="a passphrase"), "--remote")["total"]["runs"] == 1
+    found = stats(ci.laptop(), "--remote")
+    assert (found["groups"], found["unread"]) == ([], 1) and "BATON_STATE_KEY" in found["notes"][0]
 
 
 @pytest.mark.parametrize(

@@ -69,9 +69,9 @@ def _notes(found: Statistics, unread: list[Unread], *, may_add_remote: bool) -> 
         so_far = f" Cost so far: {spent}." if spent else ""
         notes.append(f"Not counted: {count(found.unfinished, 'unfinished run')}.{so_far}")
     for name, reason in unread[:MAX_UNREAD]:
-        notes.append(f"Not counted: {wording.name(name)}. {wording.name(reason, 400)}")
+        notes.append(f"Could not count {wording.name(name)}: {wording.name(reason, 400)}")
     if more := len(unread[MAX_UNREAD:]):
-        notes.append(f"Not counted: {more:,} more that could not be read.")
+        notes.append(f"Could not count {more:,} more.")
     if found.workflow and found.workflow not in found.workflows:
         near = get_close_matches(found.workflow, found.workflows, 1)
         notes += [f"Did you mean {wording.name(name)}?" for name in near]
