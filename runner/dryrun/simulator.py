@@ -151,16 +151,11 @@ class Simulator:
         return Response(UNKNOWN, channel="assumed")
 
     def _assumption(self, node: Node) -> str | None:
-        for path in (node.path, path_without_indexes(node)):
+        for path in (node.path, node.step_path):
             if path in self._assumed:
                 self._used.add(path)
                 return self._assumed[path]
         return None
-
-
-def path_without_indexes(node: Node) -> str:
-    """Return the node's path without item indexes, which matches every item of a fan-out."""
-    return ".".join(each.step.id for each in reversed(list(node.lineage())) if each.is_step)
 
 
 def _outputs(node: Node, text: str) -> object:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -31,7 +30,6 @@ MAX_EXACT_TIMES = 100  # of one row
 MAX_PULL_REQUESTS = 1000  # of one run
 MAX_MODELS = 50  # of one run, counting each once for each tool
 _SPENDING_SECONDS = 300  # what is spent within this time is one entry
-_INDEX = re.compile(r"\[\d+\]")
 
 
 class _Row(NamedTuple):
@@ -102,12 +100,13 @@ def record_of(run: Run, *, driver_at_work: bool = False) -> RunRecord:
         steps=_Steps(run).records(),
         commit=commit if COMMIT.fullmatch(commit) else None,
         failed_by=list(dict.fromkeys(map(_step_and_code, failed_by(run)))),
+        is_partial=any(node.reused for node in run.nodes.values()),
         seen=dict(islice(seen_to_end(run), MAX_PULL_REQUESTS)),
     )
 
 
 def _step_and_code(node: Node) -> tuple[str | None, str | None]:
-    step = _shortened(_INDEX.sub("", node.path))
+    step = _shortened(node.step_path)
     return step or None, code_name(node.failure and node.failure["code"])
 
 
@@ -138,7 +137,7 @@ class _Steps:
     def _row(self, node: Node) -> _Row:
         kind = "for_each" if node.is_fan_out else node.step.action.kind
         code = code_name(node.failure and node.failure["code"])
-        return _Row(_shortened(_INDEX.sub("", node.path)), kind, node.outcome, code)
+        return _Row(_shortened(node.step_path), kind, node.outcome, code)
 
     def _add(self, node: Node) -> None:
         total = self._add_spending(node, self._row(node))

@@ -135,7 +135,7 @@ class Charts:
 
     def _time(self) -> Chart | None:
         times = {
-            index: Counter(point.seconds for point in points if point.status != "cancelled")
+            index: Counter(point.seconds for point in points if point.seconds is not None)
             for index, points in self._periods.items()
         }
         medians = {index: median(each) or 0 for index, each in times.items() if each}

@@ -24,10 +24,18 @@ class CountedRun:
         is_unmeasured = any(row.get("unmeasured") for row in self._rows)
         return Cost(self.record["cost_usd"], self.record["cost_complete"] and not is_unmeasured)
 
+    @property
+    def is_timed(self) -> bool:
+        return self.record["status"] in _TIMED and not self.record.get("is_partial")
+
     def add_run(self, tally: Tally) -> None:
         record = self.record
         tally.outcomes[record["status"]] += 1
-        if record["status"] in _TIMED:
+        if record.get("is_partial"):  # it would make its version look quick and cheap
+            tally.partial += 1
+        else:
+            tally.of_whole_runs.add(record["tokens"], self.cost)
+        if self.is_timed:
             tally.times[record["seconds"]] += 1
         tally.spending.add(record["tokens"], self.cost)
         self._add_failures(tally, self._failures)

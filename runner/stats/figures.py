@@ -51,6 +51,7 @@ class Figures(TypedDict):
     succeeded: int
     failed: int
     cancelled: int
+    reruns: int
     success_rate: float | None
     median_seconds: float | None
     worst_seconds: float | None

@@ -19,7 +19,7 @@ class Point(NamedTuple):
     started: float
     version: str
     status: str
-    seconds: float
+    seconds: float | None  # None if it says nothing of how long the workflow takes
     cost: Cost
     judged: tuple[tuple[str, bool, int], ...]  # (scorer, whether they passed, passes)
 
@@ -121,7 +121,8 @@ class Statistics:
             if score["label"] is not None and score["passes"]
         )
         started, version, status = record["started"], record["version"], record["status"]
-        point = Point(started, version, status, record["seconds"], run.cost, judged)
+        seconds = record["seconds"] if run.is_timed else None
+        point = Point(started, version, status, seconds, run.cost, judged)
         self.points[workflow].append(point)
 
     def _note_version(self, record: RunRecord) -> None:

@@ -80,9 +80,14 @@ def _names(group: Group, with_workflow: bool) -> _Row:
 
 
 def _figures(group: Group) -> _Row:
-    per_run = money(group["cost_per_run_usd"], group["cost_complete"]) if group["runs"] else ""
+    per_run = (
+        money(group["cost_per_run_usd"], group["cost_complete"])
+        if group["runs"] > group["reruns"]
+        else ""
+    )
     return {
         "Runs": f"{group['runs']:,}",
+        "Reruns": number(group["reruns"]),
         "Failed": f"{group['failed']:,}",
         "Cancelled": number(group["cancelled"]),
         "Skipped": number(group.get("skipped", 0)),

@@ -78,6 +78,7 @@ class Tally:
         self.outcomes: Counter[str] = Counter()  # succeeded, failed, cancelled or skipped
         self.times: Counter[float] = Counter()
         self.spending, self.scoring = Spending(), Spending()
+        self.partial, self.of_whole_runs = 0, Spending()  # reruns that kept steps, and the rest
         self.failures: Counter[StepAndCode] = Counter()
         self.failed_runs: Counter[StepAndCode] = Counter()
         self.scores: defaultdict[tuple[str, str], ScoreTally] = defaultdict(ScoreTally)
@@ -98,18 +99,20 @@ class Tally:
         cost, requests = self.spending.cost, self._pull_requests(openers, states)
         # With an unknown part both above and below the line, the ratio is not even a bound.
         is_bounded = cost.is_complete or not requests["unknown"]
+        whole = self.of_whole_runs if self.partial else self.spending
         return Figures(
             runs=runs,
             succeeded=succeeded,
             failed=failed,
             cancelled=self.outcomes["cancelled"],
+            reruns=self.partial,
             success_rate=succeeded / (succeeded + failed) if succeeded + failed else None,
             median_seconds=median(self.times),
             worst_seconds=max(self.times, default=None),
             tokens=self.spending.tokens,
             cost_usd=cost.usd,
             cost_complete=cost.is_complete,
-            cost_per_run_usd=self.spending.per(runs),
+            cost_per_run_usd=whole.per(runs - self.partial),
             pull_requests=requests,
             cost_per_merged_usd=self.spending.per(requests["merged"]) if is_bounded else None,
             cost_per_merged_complete=cost.is_complete and not requests["unknown"],

@@ -193,6 +193,9 @@ def test_what_a_rerun_reused_is_counted_once(pipeline):
         (1, 0, 1, 0, 110, 1.5, True),
         (1, 1, 0, 0, 10, 0.5, True),
     ]
+    [both], (_, new) = stats(baton)["groups"], stats(baton, "--by", "version")["groups"]
+    assert (both["reruns"], both["cost_usd"], both["cost_per_run_usd"]) == (1, 2, 1.5)
+    assert (new["reruns"], new["median_seconds"], new["cost_per_run_usd"]) == (1, None, None)
     assert rows(baton, "step") == {"a": (1, 1, 0, 0, 100, 1, True), "b": (2, 1, 1, 0, 20, 1, True)}
 
 

@@ -8,7 +8,6 @@ from runner.dryrun.pipeline.findings import Finding, error, warn
 from runner.dryrun.pipeline.job_capabilities import DeclaredJob
 from runner.dryrun.pipeline.lint_forge import check_forge_permissions
 from runner.dryrun.pipeline.simulate import NOBODY, PipelineSimulator, SimulatedJob
-from runner.dryrun.simulator import path_without_indexes
 from runner.engine.actions import HANDLERS
 from runner.engine.matcher import matches_globs
 from runner.engine.messages import Capabilities
@@ -72,9 +71,9 @@ def _check_steps(
     distinct = list({str(result.profile[1:]): result for result in results}.values())[::-1]
     for node in (*simulation.stranded, *simulation.run.nodes.values()):
         for delivery in _left_undone(simulation, node):
-            if (path_without_indexes(node), delivery) in seen:
+            if (node.step_path, delivery) in seen:
                 continue
-            seen.add((path_without_indexes(node), delivery))
+            seen.add((node.step_path, delivery))
             gaps = [(_missing(simulation.run, node, each, delivery), each) for each in distinct]
             missing, nearest = min(gaps, key=lambda pair: _distance(simulation.run, *pair))
             what = f"the delivery of {node.path}" if delivery else node.path
