@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 
 from runner.engine.run import Run
 from runner.errors import BatonError
@@ -42,5 +43,6 @@ async def _pack(project: Project, sources: RunSources) -> None:
         if sum(map(bool, stored.added.values())) >= PACK_AT:  # or another job has just done it
             packing = Packing(stored, sources.key)
             packing.move_added()
-            await packing.add_missing(_MISSING_AT_ONCE)
+            with suppress(BatonError, TimeoutError):  # large run refs must not prevent the packing
+                await asyncio.wait_for(packing.add_missing(_MISSING_AT_ONCE), _SECONDS / 3)
             await packing.push()

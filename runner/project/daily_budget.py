@@ -17,6 +17,7 @@ from runner.records.local import read_local
 from runner.records.record import DAY, RunRecord, Unread
 from runner.records.remote import read_remote
 from runner.records.unread import describe_unread
+from runner.views.cost import budget_text, dollars
 
 logger = logging.getLogger(__name__)
 
@@ -57,10 +58,12 @@ async def refuse_if_spent(project: Project, limit: float, *, is_job: bool) -> No
     charges = sorted(charge for each in day.runs.values() for charge in each.charges)
     if (total := sum(units for _, units in charges)) > to_units(limit):
         when = datetime.fromtimestamp(_under_limit_at(charges, total - to_units(limit)), UTC)
+        spent, allowed = dollars(to_dollars(total)), budget_text({"usd": to_units(limit)})
+        spent = f"just over {spent}" if spent == allowed else spent
         raise BatonError(
             Code.DAILY_BUDGET_EXCEEDED,
-            f"No run was started: the last 24 hours have cost {_dollars(to_dollars(total))}, and "
-            f"`daily_budget` is {_dollars(limit)}. Try again after {when:%Y-%m-%d %H:%M} UTC, or "
+            f"No run was started: the last 24 hours have cost {spent}, and "
+            f"`daily_budget` is {allowed}. Try again after {when:%Y-%m-%d %H:%M} UTC, or "
             f"raise it in {project.files.shown(CONFIG)}.",
         )
 
@@ -89,9 +92,3 @@ def _under_limit_at(charges: Iterable[tuple[float, int]], excess: int) -> float:
         if (excess := excess - units) <= 0:
             return (at + DAY) // 60 * 60 + 60
     raise AssertionError("the excess is part of the charges")
-
-
-def _dollars(amount: float) -> str:
-    """Show every digit, so that an amount just over the limit does not look equal to it."""
-    whole, _, cents = f"{amount:,.10f}".rstrip("0").partition(".")
-    return f"${whole}.{cents:0<2}"

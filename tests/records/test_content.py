@@ -16,7 +16,7 @@ TELLING = """
     inputs: {text: string, list: json}
     outputs: {said: steps.say.outputs}
     steps:
-      - {id: say, output: string, env: {TEXT: "{{ inputs.text }}"}, command: 'echo "$TEXT" telltale'}
+      - {id: say, output: string, env: {TEXT: "{{ inputs.text }}"}, command: echo $TEXT telltale}
       - id: ask
         needs: say
         for_each: inputs.list

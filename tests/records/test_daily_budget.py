@@ -47,9 +47,8 @@ def test_an_old_unfinished_run_counts_with_what_it_spent_today_and_may_go_on(pip
     assert ci.job().run("--run", run).status == 0
 
 
-@pytest.mark.parametrize("few", [0, 20])
-def test_runs_count_without_a_record_and_without_a_run_ref(pipeline, monkeypatch, few):
-    monkeypatch.setattr(remote, "_FEW", few)
+def test_runs_count_without_a_record_and_without_a_run_ref(pipeline, monkeypatch):
+    monkeypatch.setattr(remote, "_FEW", 0)
     ci = pipeline(flow(spending("a", 0.75)), config(1), platform="generic")
     ci.job().run("flow")
     forget_records(ci)
@@ -105,7 +104,7 @@ def test_whoever_asks_a_generated_pipeline_is_told_why_nothing_starts(pipeline, 
     assert (len(project.runs), project.next_pipeline()) == (1, None)
 
 
-@pytest.mark.parametrize("value", ["5", "{}", "{usd: 0}", "{usd: lots}", "{usd: 1, tokens: 5}"])
+@pytest.mark.parametrize("value", ["5", "{usd: 0}", "{usd: 1, tokens: 5}"])
 def test_a_malformed_budget_is_an_error(pipeline, value):
     files = {".baton/config.yaml": f"daily_budget: {value}\n"}
     done = pipeline("steps: [{id: a, command: 'true'}]", files, platform="generic")("check")

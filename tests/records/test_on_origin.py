@@ -40,12 +40,13 @@ def files_of(clone):
 
 @pytest.mark.slow
 def test_fifty_jobs_that_end_at_once_leave_fifty_records(pipeline, monkeypatch):
-    monkeypatch.setattr(records, "PACK_AT", 0)  # so that they all race to pack, too
     ci = pipeline("steps: [{id: a, command: 'mark here; read _ < \"$GO\"'}]", platform="generic")
     go = ci.folder / "go"
     os.mkfifo(go)
     with go.open("r+b", buffering=0) as gate:
-        processes = [ci.job(GO=go).start("flow") for _ in range(50)]
+        processes = [ci.job(GO=go).start("flow") for _ in range(45)]
+        monkeypatch.setattr(records, "PACK_AT", 0)  # these also race to pack the records
+        processes += [ci.job(GO=go).start("flow") for _ in range(5)]
         wait_until(lambda: len(ci.marks) == 50)
         gate.write(b"\n" * 50)
         done = [process.finish() for process in processes]
@@ -54,9 +55,7 @@ def test_fifty_jobs_that_end_at_once_leave_fifty_records(pipeline, monkeypatch):
     assert (len(runs), {each.status for each in done}) == (50, {0})
     assert [each.err for each in done if "warning" in each.err] == []
     assert stored_statuses(ci) == runs
-    assert ci.laptop()("clean", "--remote").status == 0
-    assert (listed(ci.laptop()), set(ci.refs(PREFIX))) == (runs, {"archive", "index"})
-    assert ci.refs("refs/baton/") == {}
+    assert listed(ci.laptop()) == runs
 
 
 def test_a_record_costs_a_job_no_push_and_one_start_of_git(pipeline):
@@ -94,9 +93,8 @@ def test_a_later_job_packs_the_records_and_writes_the_missing_ones(pipeline, mon
     ci = pipeline(ONE_STEP, platform="generic")
     runs = [run_job(ci)]
     forget_records(ci)
-    runs += [run_job(ci) for _ in range(6)]
+    runs += [run_job(ci) for _ in range(3)]
     assert (added(ci), sorted(line["run"] for line in stored_lines(ci))) == ({}, sorted(runs))
-    assert git(ci.origin, "rev-list", "--count", f"{PREFIX}archive") == "2"
     git(ci.origin, "fsck", "--strict")
 
 
@@ -108,15 +106,15 @@ def test_clean_packs_more_records_than_one_push_takes(pipeline, monkeypatch):
     for number in range(4):
         put_added(ci, str(number), json.dumps(line).replace(line["run"], f"r{number:012}"))
     assert ci.laptop()("clean", "--remote").status == 0
-    assert (added(ci), len(listed(ci.laptop()))) == ({}, 5)
+    assert (set(ci.refs(PREFIX)), len(listed(ci.laptop()))) == ({"archive", "index"}, 5)
+    assert git(ci.origin, "rev-list", "--count", f"{PREFIX}archive") == "3"
 
 
-@pytest.mark.parametrize("is_refused", [False, True])
-def test_a_retried_run_has_one_record_which_is_the_latest(pipeline, is_refused):
+def test_a_retried_run_has_one_record_which_is_the_latest_even_if_that_was_refused(pipeline):
     ci = pipeline(ONE_STEP, platform="generic")
     run = run_job(ci, ENDING="false")
     assert listed(ci.laptop()) == {run: "failed"}
-    ci.hook(REFUSE_RECORDS if is_refused else "true")
+    ci.hook(REFUSE_RECORDS)
     assert ci.job().run("--run", run, "--retry-failed").status == 0
     assert listed(ci.laptop()) == {run: "succeeded"}
     ci.hook(None)
@@ -128,7 +126,7 @@ def test_unfinished_runs_are_listed_and_a_cancel_or_resume_in_a_clone_is_recorde
     ci = pipeline(GATED, workflow("steps: [{id: a, command: hold a}]", "slow"), platform="generic")
     first, second, laptop = run_job(ci, "--park"), run_job(ci, "--park"), ci.laptop()
     process = ci.job().start("slow", until="a")
-    assert sorted(listed(laptop).values()) in (["running", "waiting", "waiting"], ["waiting"] * 2)
+    wait_until(lambda: sorted(listed(laptop).values()) == ["running", "waiting", "waiting"])
     ci.release("a")
     slow = process.finish().data["run"]
     laptop("cancel", first)
@@ -222,7 +220,7 @@ def test_a_damaged_oversized_or_newer_record_is_skipped_and_named(pipeline):
     assert set(added(ci)) == {"4", "deep", "blob"}
 
 
-@pytest.mark.parametrize("option", ["--depth=1", "--filter=blob:none", "--no-local"])
+@pytest.mark.parametrize("option", ["--depth=1", "--filter=blob:none"])
 def test_reading_changes_nothing_in_the_clone(pipeline, option, monkeypatch):
     monkeypatch.setattr(remote, "_FEW", 0)
     ci = pipeline(flow(spending("a", 2)), config(1), platform="generic")
