@@ -121,6 +121,9 @@ class _Steps:
         self._run, self._names = run, Names(run)
         self._sums: defaultdict[_Row, _StepSum] = defaultdict(_StepSum)
         self._spans = _spans(run)
+        self._with_kept = {each for n in run.nodes.values() if n.reused for each in n.lineage()}
+        worked = (n for n in run.nodes.values() if self._with_kept and not n.reused)
+        self._with_work = {e for n in worked if n.has_action and n.attempts for e in n.lineage()}
         self._models: set[tuple[str | None, str | None]] = set()
         self._pull_requests = 0
 
@@ -128,11 +131,14 @@ class _Steps:
         for node in sorted(self._run.nodes.values(), key=lambda each: each.order):
             if node.is_root or (node.is_fan_out and node.children):
                 continue
-            if not node.reused:
+            if not (node.reused or self._is_all_kept(node)):
                 self._add(node)
-            elif node.attempts:  # its lost artifacts were built again, or it was delivered
-                self._add_spending(node, self._row(node))
+            elif node.pr_url and "earlier_run" not in (node.delivery or {}):  # but delivered here
+                self._add_pull_request(node, self._add_spending(node, self._row(node)))
         return [_step_record(row, total) for row, total in self._sums.items()]
+
+    def _is_all_kept(self, node: Node) -> bool:
+        return node in self._with_kept and node not in self._with_work
 
     def _row(self, node: Node) -> _Row:
         kind = "for_each" if node.is_fan_out else node.step.action.kind
@@ -145,6 +151,15 @@ class _Steps:
         if (seconds := self._seconds(node)) is not None:
             total.times[round(seconds * 1000)] += 1
         total.is_unmeasured |= is_unmeasured(node)
+        self._add_pull_request(node, total)
+        for score in node.scores:
+            judged = total.scores[_label(self._run, score)]
+            judged.passes += 1
+            judged.tokens += max(score.get("tokens", 0), 0)
+            judged.cost += to_units(score.get("cost_usd", 0))
+            judged.is_complete &= is_priced(score)
+
+    def _add_pull_request(self, node: Node, total: _StepSum) -> None:
         url = node.pr_url if delivery_result(node) != "nothing" else None
         is_new = url and url not in total.pull_requests and is_pull_request(url)
         if url and is_new and self._pull_requests < MAX_PULL_REQUESTS:
@@ -152,12 +167,6 @@ class _Steps:
             self._pull_requests += 1
         if url in total.pull_requests and delivery_result(node) == "opened":
             total.opened[url] = None
-        for score in node.scores:
-            judged = total.scores[_label(self._run, score)]
-            judged.passes += 1
-            judged.tokens += max(score.get("tokens", 0), 0)
-            judged.cost += to_units(score.get("cost_usd", 0))
-            judged.is_complete &= is_priced(score)
 
     def _add_spending(self, node: Node, row: _Row) -> _StepSum:
         """Add each attempt to its model's row. Return the row of the last one that did the work."""
@@ -201,7 +210,7 @@ class _Steps:
     def _seconds(self, node: Node) -> float | None:
         if node.is_container:
             span = self._spans.get(node)
-            return None if span is None else _covered(span)
+            return None if span is None or node in self._with_kept else _covered(span)
         return _covered(list(_periods(self._run, node))) if node.attempts else None
 
 

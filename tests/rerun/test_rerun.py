@@ -225,6 +225,8 @@ def test_no_post_or_delivery_is_repeated_unless_it_is_named(pipeline):
     assert "not delivered again" in held.out
     named = rerun(laptop, "--post", "--repeat", "fix", "--repeat", "say")
     assert (named.status, counts(), bool(named.steps["fix"]["reused"])) == (0, (2, 2), True)
+    [counted] = laptop("stats", "--json").data["groups"]
+    assert (counted["runs"], counted["pull_requests"]["opened"]) == (3, 1)
 
 
 def test_bad_requests_start_nothing(project):

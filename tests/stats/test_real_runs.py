@@ -199,6 +199,14 @@ def test_what_a_rerun_reused_is_counted_once(pipeline):
     assert rows(baton, "step") == {"a": (1, 1, 0, 0, 100, 1, True), "b": (2, 1, 1, 0, 20, 1, True)}
 
 
+def test_a_workflow_step_whose_steps_were_all_kept_has_not_run_again(pipeline):
+    inner = "{id: w, workflow: {steps: [{id: a, prompt: 100 1}]}}"
+    baton = pipeline(f"steps: [{inner}]", TOOL, platform="generic")
+    assert (baton.run().status, baton("rerun", "last").status) == (0, 0)
+    assert [row[0] for row in rows(baton, "step").values()] == [1, 1]
+    assert [row[0] for row in rows(baton, "model").values()] == [1]
+
+
 def test_time_leaves_out_gates_and_what_was_cancelled(pipeline):
     steps = "steps: [{id: go, approve: Go?}, {id: work, needs: go, command: 'hold $NAME'}]"
     baton = pipeline(steps, platform="generic")
