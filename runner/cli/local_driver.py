@@ -137,6 +137,22 @@ async def drive_locally(
     return exit_status(store.run, unpushed=pusher.has_failed)
 
 
+async def watch_if_asked(
+    project: Project,
+    run: Run,
+    status: int,
+    settings: DriverSettings,
+    options: Namespace,
+    console: Console,
+) -> int:
+    """With --watch, stay with a run that has parked. Call it once the run's lock is released."""
+    if not (options.watch and status == Exit.UNFINISHED and run.parked):
+        return status
+    from runner.cli.watch import watch
+
+    return await watch(project, run.id, settings, options, console)
+
+
 def _forge_steps(context: RunContext, *, post: bool, waits: bool) -> ForgeSteps:
     from runner.project.forge_client import ForgeClient
 

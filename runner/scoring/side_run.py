@@ -171,6 +171,7 @@ def _start(real: Run, step: Step, setup: SetupCommand | None) -> Run:
     )
     workflows = {**real.definitions.workflows, _NAME: flow}
     header = real.header.copy()
+    header.pop("rerun", None)
     header.update({"format": FORMAT, "workflow": _NAME, "inputs": {}, "at": time.time()})
     if commit := real.config_commit or real.base["commit"]:  # so that it runs in a worktree
         header["origin"] = header["origin"] | {"config": commit}

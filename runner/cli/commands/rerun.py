@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 from providers.registry import token_names
 from runner.cli.common import check_invoke, load_secrets, open_project
 from runner.cli.console import Console
-from runner.cli.local_driver import drive_locally, local_settings
+from runner.cli.local_driver import drive_locally, local_settings, watch_if_asked
 from runner.driver.strict import refuse_unmet
 from runner.engine.earlier_results import read_earlier
 from runner.engine.messages import Identity
@@ -64,11 +64,7 @@ async def main(options: Namespace, console: Console) -> int:
             post=options.post,
             watch=options.watch,
         )
-    if options.watch and status == Exit.UNFINISHED and store.run.parked:
-        from runner.cli.watch import watch
-
-        return await watch(project, run.id, settings, options, console)
-    return status
+    return await watch_if_asked(project, store.run, status, settings, options, console)
 
 
 async def _plan(

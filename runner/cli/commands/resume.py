@@ -6,8 +6,7 @@ from pathlib import Path
 
 from runner.cli.common import check_invoke, open_project
 from runner.cli.console import Console
-from runner.cli.local_driver import drive_locally, local_settings
-from runner.errors import Exit
+from runner.cli.local_driver import drive_locally, local_settings, watch_if_asked
 from runner.project.open_run import open_run
 from runner.project.project import Project
 from runner.project.runs import Purpose, changed_since_start, pinned_files_warning
@@ -33,11 +32,7 @@ async def main(options: Namespace, console: Console) -> int:
             post=options.post,
             watch=options.watch,
         )
-    if options.watch and status == Exit.UNFINISHED and found.run.parked:
-        from runner.cli.watch import watch
-
-        return await watch(project, found.run.id, settings, options, console)
-    return status
+    return await watch_if_asked(project, found.run, status, settings, options, console)
 
 
 async def _take_from_session(project: Project, options: Namespace, console: Console) -> None:

@@ -7,9 +7,9 @@ from contextlib import closing
 
 from runner.cli.common import check_invoke, draft_from_options, load_secrets, open_project
 from runner.cli.console import Console
-from runner.cli.local_driver import drive_locally, local_settings
+from runner.cli.local_driver import drive_locally, local_settings, watch_if_asked
 from runner.driver.strict import refuse_unmet
-from runner.errors import BatonError, Code, Exit
+from runner.errors import BatonError, Code
 from runner.project.new_run import NewRun, begin_run
 from runner.project.runs import OpenRun
 from runner.store.database import Database
@@ -49,11 +49,7 @@ async def main(options: Namespace, console: Console) -> int:
             post=options.post,
             watch=options.watch,
         )
-    if options.watch and status == Exit.UNFINISHED and store.run.parked:
-        from runner.cli.watch import watch
-
-        return await watch(project, run.id, settings, options, console)
-    return status
+    return await watch_if_asked(project, store.run, status, settings, options, console)
 
 
 def _lacks_its_event(draft: NewRun) -> bool:
