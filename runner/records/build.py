@@ -11,9 +11,11 @@ from typing import Any, NamedTuple, cast
 from runner.engine.choice import model_for
 from runner.engine.events import Attempt, Score
 from runner.engine.node import Node
+from runner.engine.refusals import refused_gates
 from runner.engine.run import COMMIT, Run
 from runner.engine.spending import cost_in, has_unknown_cost, to_dollars, to_units
 from runner.engine.summary import run_status
+from runner.errors import Code
 from runner.language.definition import PromptAction
 from runner.language.templates import Template
 from runner.records.names import Names, code_name, is_pull_request
@@ -78,7 +80,7 @@ class _StepSum(_Sum):
 def record_of(run: Run, *, driver_at_work: bool = False) -> RunRecord:
     """Return the record of a run, which need not have ended."""
     root = run.root
-    commit = run.header["origin"].get("config") or run.base["commit"] or ""
+    commit = _commit_of_files(run) or ""
     return RunRecord(
         format=FORMAT,
         run=run.id,
@@ -100,9 +102,18 @@ def record_of(run: Run, *, driver_at_work: bool = False) -> RunRecord:
         steps=_Steps(run).records(),
         commit=commit if COMMIT.fullmatch(commit) else None,
         failed_by=list(dict.fromkeys(map(_step_and_code, failed_by(run)))),
+        was_refused=bool(refused_gates(run)),
         is_partial=any(node.reused for node in run.nodes.values()),
         seen=dict(islice(seen_to_end(run), MAX_PULL_REQUESTS)),
     )
+
+
+def _commit_of_files(run: Run) -> str | None:
+    origin = run.header["origin"]
+    if "rerun" in run.header:
+        return run.header["rerun"]["checkout"]
+    own = origin.get("config") if "pipeline" in origin else origin.get("checkout")
+    return own or run.base["commit"]
 
 
 def _step_and_code(node: Node) -> tuple[str | None, str | None]:
@@ -143,6 +154,8 @@ class _Steps:
     def _row(self, node: Node) -> _Row:
         kind = "for_each" if node.is_fan_out else node.step.action.kind
         code = code_name(node.failure and node.failure["code"])
+        if code == Code.LOOP_EXHAUSTED and node.has_action and not node.attempts:
+            return _Row(_shortened(node.step_path), kind, "skipped", None)  # one pass too many
         return _Row(_shortened(node.step_path), kind, node.outcome, code)
 
     def _add(self, node: Node) -> None:

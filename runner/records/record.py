@@ -85,6 +85,7 @@ class RunRecord(TypedDict):
     commit: NotRequired[Name | None]  # the one that its files came from, apart from local edits
     # (step, code) of what failed it. The step is None if the run failed by itself, as at an end.
     failed_by: NotRequired[list[tuple[Name | None, Name | None]]]
+    was_refused: NotRequired[bool]  # an approval was answered no
     is_partial: NotRequired[bool]  # a rerun that kept steps, so its time and cost lack theirs
     seen: NotRequired[dict[Name, Name]]  # a pull request's address -> merged or closed, by a `wait`
 

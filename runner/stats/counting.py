@@ -31,12 +31,16 @@ class CountedRun:
     def add_run(self, tally: Tally) -> None:
         record = self.record
         tally.outcomes[record["status"]] += 1
+        is_refused = record["status"] == "succeeded" and record.get("was_refused", False)
         if record.get("is_partial"):  # it would make its version look quick and cheap
             tally.partial += 1
         else:
             tally.of_whole_runs.add(record["tokens"], self.cost)
         if self.is_timed:
             tally.times[record["seconds"]] += 1
+            tally.rated[record["status"] == "succeeded" and not is_refused] += 1
+        tally.refused += is_refused
+        tally.ends.update(filter(None, [record["end"]]))
         tally.spending.add(record["tokens"], self.cost)
         self._add_failures(tally, self._failures)
         self._add_pull_requests(tally, self._rows)
@@ -104,6 +108,8 @@ def _outcome(row: StepRecord) -> str:
 def _add_passes(tally: Tally, row: StepRecord) -> None:
     outcome = _outcome(row)
     tally.outcomes[outcome] += row["passes"]
+    if outcome in _TIMED:
+        tally.rated[outcome == "succeeded"] += row["passes"]
     for seconds, passes in row["times"] if outcome in _TIMED else ():
         tally.times[seconds] += passes
     is_complete = row["cost_complete"] and not row.get("unmeasured")

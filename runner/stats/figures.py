@@ -52,6 +52,8 @@ class Figures(TypedDict):
     failed: int
     cancelled: int
     reruns: int
+    refused: int
+    ends: dict[str, int]
     success_rate: float | None
     median_seconds: float | None
     worst_seconds: float | None

@@ -42,6 +42,7 @@ class Statistics:
         self.points: defaultdict[str, list[Point]] = defaultdict(list)  # by workflow
         self.states: dict[str, str] = {}  # by a pull request's address
         self.unfinished, self.unfinished_spending = 0, Spending()
+        self.from_ci = 0  # of the counted runs
         self._total = Tally()
         self._tallies: dict[By, defaultdict[tuple[Any, ...], Tally]] = {
             by: defaultdict(Tally) for by in groupings
@@ -106,6 +107,7 @@ class Statistics:
         record, tallies = run.record, self._tallies
         workflow = record["workflow"]
         run.add_run(self._total)
+        self.from_ci += record["ci"]
         if "workflow" in tallies:
             run.add_run(tallies["workflow"][workflow,])
         if "version" in tallies:

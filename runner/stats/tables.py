@@ -19,7 +19,7 @@ from runner.stats.wording import (
 MAX_FAILURES = 3  # for each group
 TEXT_COLUMNS = frozenset(
     {"Workflow", "Step", "Model", "Tool", "Version", "Code", "Scorer", "Labels", "Not judged"}
-    | {"Digest", "Commit", "First run", "Last run"}
+    | {"End", "Digest", "Commit", "First run", "Last run"}
 )
 
 _Row = dict[str, str]
@@ -32,7 +32,7 @@ class Table(NamedTuple):
 
 
 def tables(by: By, groups: Sequence[Group], *, with_workflow: bool = True) -> dict[str, Table]:
-    """Return those of "figures", "versions", "failures", "requests" and "scores" that have rows."""
+    """Return the tables that have rows, by kind."""
     named = [(_names(group, with_workflow), group) for group in groups]
     rubrics = {(each["scorer"], each["version"]) for group in groups for each in group["scores"]}
     versions = Counter(scorer for scorer, _ in rubrics)
@@ -41,6 +41,14 @@ def tables(by: By, groups: Sequence[Group], *, with_workflow: bool = True) -> di
         "versions": _table(
             "Versions, with times in UTC",
             (names | _version(group) for names, group in named if by == "version"),
+        ),
+        "ends": _table(
+            "Ends",
+            (
+                names | {"End": name(end), "Runs": f"{runs:,}"}
+                for names, group in named
+                for end, runs in group["ends"].items()
+            ),
         ),
         "failures": _table(
             "Commonest failures",
@@ -89,6 +97,7 @@ def _figures(group: Group) -> _Row:
         "Runs": f"{group['runs']:,}",
         "Reruns": number(group["reruns"]),
         "Failed": f"{group['failed']:,}",
+        "Refused": number(group["refused"]),
         "Cancelled": number(group["cancelled"]),
         "Skipped": number(group.get("skipped", 0)),
         "Success": percent(group["success_rate"]),

@@ -79,6 +79,8 @@ class Tally:
         self.times: Counter[float] = Counter()
         self.spending, self.scoring = Spending(), Spending()
         self.partial, self.of_whole_runs = 0, Spending()  # reruns that kept steps, and the rest
+        self.rated: Counter[bool] = Counter()  # for the success rate
+        self.refused, self.ends = 0, Counter[str]()
         self.failures: Counter[StepAndCode] = Counter()
         self.failed_runs: Counter[StepAndCode] = Counter()
         self.scores: defaultdict[tuple[str, str], ScoreTally] = defaultdict(ScoreTally)
@@ -106,7 +108,9 @@ class Tally:
             failed=failed,
             cancelled=self.outcomes["cancelled"],
             reruns=self.partial,
-            success_rate=succeeded / (succeeded + failed) if succeeded + failed else None,
+            refused=self.refused,
+            ends=dict(sorted(self.ends.items())),
+            success_rate=self.rated[True] / self.rated.total() if self.rated.total() else None,
             median_seconds=median(self.times),
             worst_seconds=max(self.times, default=None),
             tokens=self.spending.tokens,

@@ -61,7 +61,9 @@ def minute(at: float) -> str:
 def outcomes(figures: Figures) -> str:
     counts = (figures["succeeded"], figures["failed"], figures["cancelled"])
     pairs = zip(counts, ("succeeded", "failed", "cancelled"), strict=True)
-    return ", ".join(f"{count:,} {word}" for count, word in pairs if count)
+    refused = f" ({figures['refused']:,} with a refused approval)" * bool(figures["refused"])
+    words = ((count, word + refused * (word == "succeeded")) for count, word in pairs)
+    return ", ".join(f"{count:,} {word}" for count, word in words if count)
 
 
 def merged(figures: Figures) -> str:

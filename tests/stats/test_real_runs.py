@@ -207,6 +207,30 @@ def test_a_workflow_step_whose_steps_were_all_kept_has_not_run_again(pipeline):
     assert [row[0] for row in rows(baton, "model").values()] == [1]
 
 
+def test_a_refusal_is_no_success_and_an_exhausted_loop_adds_no_run(pipeline):
+    body = """
+        inputs: {way: string}
+        ends: {declined: succeeded}
+        steps:
+          - {id: stop, if: "inputs.way == 'end'", end: declined}
+          - {id: ask, needs: [], if: "inputs.way == 'ask'", approve: Good?}
+          - id: spin
+            needs: []
+            if: inputs.way == 'loop'
+            command: "true"
+            loop: {back_to: spin, max_iterations: 2}
+    """
+    baton = pipeline(body, platform="generic")
+    for way in ("end", "loop", "none", "ask"):
+        baton.run("--input", f"way={way}")
+    baton("respond", "last", "ask", "no")
+    [group] = stats(baton)["groups"]
+    assert [group[key] for key in ("succeeded", "refused", "success_rate")] == [3, 1, 0.5]
+    assert (group["ends"], group["failures"][0]["code"]) == ({"declined": 1}, "loop_exhausted")
+    assert rows(baton, "step")["spin"][:3] == (2, 2, 0)
+    assert "3 succeeded (1 with a refused approval), 1 failed" in baton("stats").out
+
+
 def test_time_leaves_out_gates_and_what_was_cancelled(pipeline):
     steps = "steps: [{id: go, approve: Go?}, {id: work, needs: go, command: 'hold $NAME'}]"
     baton = pipeline(steps, platform="generic")

@@ -77,4 +77,6 @@ def _notes(found: Statistics, unread: list[Unread], *, may_add_remote: bool) -> 
         notes += [f"Did you mean {wording.name(name)}?" for name in near]
     if may_add_remote and not found.points:
         notes.append("For the runs of CI, add `--remote`.")
+    elif may_add_remote and found.from_ci:
+        notes.append(f"{count(found.from_ci, 'run')} began in CI, and may be in `--remote` too.")
     return notes
