@@ -183,4 +183,7 @@ async def _run_check(step: StepContext) -> StepResult:
     if not status:
         return StepResult(outcome="success")
     code = Code.CHECK_NOT_RUN if status in _NOT_RUN else Code.COMMAND_FAILED
-    return failed(failure(code, f"The check {describe_exit(status)}."))
+    # Its last words tell a check that the sandbox has broken from one that the work has.
+    last = step.output.tail().strip().rpartition("\n")[2]
+    said = "" if last.startswith("baton: ") else f" It last printed: {last}"
+    return failed(failure(code, f"The check {describe_exit(status)}.{said}"))
