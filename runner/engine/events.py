@@ -294,6 +294,7 @@ class Rerun(TypedDict):
     run: str
     first: str  # the run that a series of reruns began with
     driver: Identity  # the one that started it
+    checkout: str | None  # the commit that its workflow files come from, which is not its base
     is_from_ci: bool  # so an agent's job may have forged the results
     results: dict[str, EarlierResult]  # by fingerprint
     effects: dict[str, Effect]

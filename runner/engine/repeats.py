@@ -15,7 +15,7 @@ from runner.engine.run import Run, attempt_id
 from runner.engine.sessions import thread_key
 from runner.engine.states import Status
 from runner.errors import Code
-from runner.language.definition import PostAction
+from runner.language.definition import Definitions, PostAction, Workflow
 
 
 def earlier_effect(run: Run, node: Node, kind: EffectKind) -> Effect | None:
@@ -97,6 +97,25 @@ def name_effects(rerun: Rerun, names: Iterable[str]) -> None:
     for effect in rerun["effects"].values():
         if not named.isdisjoint((effect["step"], effect["path"])):
             effect["is_named"] = True
+
+
+def own_effects(run: Run) -> list[Effect]:
+    return [effect for node in run.nodes.values() for effect in _effects_of(run, node, {})]
+
+
+def possible_effects(definitions: Definitions) -> Iterator[tuple[str, EffectKind]]:
+    """Yield each step that can have an effect, by its path without item indexes."""
+
+    def walk(flow: Workflow, prefix: str) -> Iterator[tuple[str, EffectKind]]:
+        for step in flow.steps.values():
+            if child := definitions.child_of(step):
+                yield from walk(child, f"{prefix}{step.id}.")
+            if step.once or isinstance(step.action, PostAction):
+                yield prefix + step.id, "once" if step.once else "post"
+            if step.deliver:
+                yield prefix + step.id, "delivery"
+
+    return walk(definitions.workflows[definitions.name], "")
 
 
 def _effects_of(run: Run, node: Node, order: dict[str, int]) -> Iterator[Effect]:

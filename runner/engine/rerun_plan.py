@@ -6,12 +6,18 @@ from typing import NamedTuple, Protocol
 from runner.engine import controls, parking, transitions
 from runner.engine.advance import advance, open_workflow
 from runner.engine.earlier_results import EarlierRun
-from runner.engine.events import EarlierResult, GateAnswer, Rerun, RunHeader
+from runner.engine.events import EarlierResult, EffectKind, GateAnswer, Rerun, RunHeader
 from runner.engine.fingerprints import Fingerprints, filled_lease
 from runner.engine.messages import Identity
 from runner.engine.node import Node
 from runner.engine.once import record_lost_job
-from runner.engine.repeats import add_effects, earlier_effect, name_effects, was_posted
+from runner.engine.repeats import (
+    add_effects,
+    earlier_effect,
+    name_effects,
+    possible_effects,
+    was_posted,
+)
 from runner.engine.retry import dependents_of
 from runner.engine.reuse import Reuser
 from runner.engine.run import Run
@@ -39,6 +45,7 @@ class Plan(NamedTuple):
     if_answered: list[Node]  # kept if the gates before them are answered as they were
     again: list[Node]  # they run, but do not make later steps run
     first: list[Node]  # the first steps that have to run
+    new_effects: list[tuple[str, EffectKind]]  # those that nothing holds back
     lost: list[str]  # the paths of steps that would be kept, if their files or commits were here
 
 
@@ -48,6 +55,7 @@ class Request(NamedTuple):
     driver: Identity
     start_from: Collection[str] = ()  # paths of steps or items
     repeat: Collection[str] = ()
+    checkout: str | None = None  # the commit that the workflow files come from
 
 
 def plan_rerun(request: Request, earlier: EarlierRun, others: Sequence[Run], files: Files) -> Plan:
@@ -59,6 +67,7 @@ def plan_rerun(request: Request, earlier: EarlierRun, others: Sequence[Run], fil
         driver=request.driver,
         is_from_ci="pipeline" in old.header["origin"]
         or ("rerun" in old.header and old.header["rerun"]["is_from_ci"]),
+        checkout=request.checkout,
         results={},
         effects={},
         items={},
@@ -85,7 +94,9 @@ def plan_rerun(request: Request, earlier: EarlierRun, others: Sequence[Run], fil
     kept = [node for node, result in play.taken.items() if not result.get("runs_again")]
     sure = [node for node in kept if node not in play.after_gate]
     unsure = [node for node in kept if node in play.after_gate]
-    return Plan(rerun, sure, unsure, again, list(play.first), list(lost))
+    held = {(e["step"], e["kind"]) for e in rerun["effects"].values() if not e.get("is_named")}
+    effects = [each for each in possible_effects(request.definitions) if each not in held]
+    return Plan(rerun, sure, unsure, again, list(play.first), effects, list(lost))
 
 
 def carry_over(old: Run, run: Run) -> None:

@@ -103,7 +103,8 @@ def is_from_ci(run: Run) -> bool:
 
 
 def not_found(name: str) -> BatonError:
-    return BatonError(Code.RUN_NOT_FOUND, f'There is no run "{name}". `baton runs` lists them.')
+    hint = "`baton runs` lists them. Of one that `clean --remote` removed, only the record is left."
+    return BatonError(Code.RUN_NOT_FOUND, f'There is no run "{name}". {hint}')
 
 
 def refuse_from_inside(project: Project, run: str) -> None:

@@ -165,6 +165,11 @@ def test_it_has_the_same_inputs_and_base_and_says_first_what_it_keeps(project):
     assert (done.status, baton.marks) == (0, ["a", "hello old", "hello old"])
     assert done.err.index("Keeps: a.") < done.err.index("[b] started")
     assert "succeeded (kept)" in done.out
+    versions = baton("stats", "--by", "version", "--json").data["groups"]
+    assert [each["commit"] for each in versions] == [
+        plan["other_base"],
+        git(baton.repo, "rev-parse", "HEAD"),
+    ]
     rerun(baton, "--input", "word=other")
     assert baton.marks[3:] == ["other old"]
 
@@ -227,6 +232,26 @@ def test_no_post_or_delivery_is_repeated_unless_it_is_named(pipeline):
     assert (named.status, counts(), bool(named.steps["fix"]["reused"])) == (0, (2, 2), True)
     [counted] = laptop("stats", "--json").data["groups"]
     assert (counted["runs"], counted["pull_requests"]["opened"]) == (3, 1)
+
+
+def test_the_earlier_run_does_not_repeat_a_once_step_of_its_rerun(project):
+    body = """
+        steps:
+          - {id: a, command: test -e $HOME/ready}
+          - {id: ship, needs: a, once: true, command: mark ship}
+          - {id: say, needs: ship, post: {comment: Shipped}}
+    """
+    baton = project(body)
+    first = baton.run().data["run"]
+    Path.home().joinpath("ready").touch()
+    plan = rerun(baton, "--dry-run").data
+    assert plan["may_do"] == [{"step": "ship", "kind": "once"}, {"step": "say", "kind": "post"}]
+    assert rerun(baton).status == 0
+    baton("retry", first)
+    held = baton("resume", first, "--json")
+    assert (held.steps["ship"]["code"], baton.marks) == ("interrupted", ["ship"])
+    baton("retry", first, "ship")
+    assert (baton("resume", first).status, baton.marks) == (0, ["ship", "ship"])
 
 
 def test_bad_requests_start_nothing(project):

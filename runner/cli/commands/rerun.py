@@ -36,7 +36,8 @@ async def main(options: Namespace, console: Console) -> int:
         async with open_run(project, options.run, Purpose.READ_FILES) as earlier:
             files = EarlierFiles(earlier)
             draft, plan = await _plan(earlier, files, settings.identity, options, console)
-            data = plan_data(plan)
+            moved = await project.has_moved_from(earlier.run)
+            data = plan_data(plan, earlier.run.base["commit"] if moved else None)
             if options.dry_run:
                 console.result(data, plan_text(data))
                 return Exit.OK
@@ -46,11 +47,6 @@ async def main(options: Namespace, console: Console) -> int:
             draft.header["rerun"] = plan.rerun
             run = await begin_run(project, draft)
             logger.info(plan_text(data))
-            if moved := await project.has_moved_from(run):
-                logger.info(
-                    f"  Steps see the same base, {(run.base['commit'] or '')[:10]}, and not "
-                    "your checkout's commit."
-                )
             carry_over(earlier.run, run)
             folder = project.home.run_folder(run.id)
             stack.enter_context(driver_lock(folder.lock, run.id))
@@ -82,7 +78,8 @@ async def _plan(
     check_step_names(draft.definitions, options.start_from, "--from")
     check_step_names(draft.definitions, options.repeat, "--repeat")
     await files.fetch_commits()
-    request = Request(draft.header, draft.definitions, driver, options.start_from, options.repeat)
+    named, checkout = (options.start_from, options.repeat), (await project.head())["commit"]
+    request = Request(draft.header, draft.definitions, driver, *named, checkout)
     results = read_earlier(old, earlier.store.lines())
     plan = plan_rerun(request, results, list(related_runs(project, old)), files)
     if not old.root.settled:

@@ -10,6 +10,7 @@ from runner.cli.local_driver import drive_locally, local_settings, watch_if_aske
 from runner.project.open_run import open_run
 from runner.project.project import Project
 from runner.project.runs import Purpose, changed_since_start, pinned_files_warning
+from runner.rerun.overlap import mind_reruns
 from runner.skill.exchange import Exchange
 
 logger = logging.getLogger(__name__)
@@ -25,6 +26,7 @@ async def main(options: Namespace, console: Console) -> int:
         check_invoke(found.run.definitions, options, console)
         if changed := changed_since_start(project, found.run):
             logger.warning(pinned_files_warning(found.run, changed))
+        mind_reruns(found)
         moved = await project.has_moved_from(found.run)
         status = await drive_locally(
             *(found, settings, options.push, console),

@@ -8,6 +8,7 @@ from runner.cli.console import Console
 from runner.engine.retry import retry
 from runner.engine.retry_advice import still_torn_down, to_set_up_again
 from runner.project.runs import Purpose, changed_since_start, pinned_files_warning
+from runner.rerun.overlap import mind_reruns
 from runner.views.finally_text import set_up_command, set_up_text
 from runner.views.next_steps import NextCommand
 from runner.views.summary_text import next_lines
@@ -21,6 +22,7 @@ async def main(options: Namespace, console: Console) -> None:
         with found.change("retry") as run:
             torn_down = to_set_up_again(run)
             steps = retry(run, options.step)
+        mind_reruns(found)
     if changed := changed_since_start(found.project, run):
         logger.warning(pinned_files_warning(run, changed))
     data = {"run": run.id, "steps": steps, "revision": run.revision, "changed_files": changed}
