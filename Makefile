@@ -12,10 +12,13 @@ COMPILE = $(BIN)/uv pip compile --quiet --universal --generate-hashes --python-v
 QUICK := language engine fs process secrets git store views dryrun providers protocol formats \
 	registries docs packaging/test_generated.py
 
-.PHONY: test quick trials living demo lint generate bench lock venv wheels
+.PHONY: test thorough quick trials living demo lint generate bench lock venv wheels
 
 test: $(VENV) $(WHEELS)
 	scripts/with-namespaces.sh $(BIN)/pytest -n auto --dist worksteal $(ARGS)
+
+thorough:
+	$(MAKE) test ARGS='--thorough $(ARGS)'
 
 quick: $(VENV)
 	scripts/with-namespaces.sh $(BIN)/pytest -q -n auto --dist worksteal -m "not slow" \

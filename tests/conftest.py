@@ -39,6 +39,17 @@ def pytest_collection():
     gc.set_threshold(20_000)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="also run tests/thorough.txt")
+
+
+def pytest_collection_modifyitems(config, items):
+    lines = Path(__file__).with_name("thorough.txt").read_text().splitlines()
+    costly = set() if config.getoption("thorough") else {f"tests/{line}" for line in lines}
+    config.hook.pytest_deselected(items=[each for each in items if each.nodeid in costly])
+    items[:] = [each for each in items if each.nodeid not in costly]
+
+
 def pytest_collection_finish():
     gc.freeze()
 
