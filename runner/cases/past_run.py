@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from runner.engine import history
-from runner.engine.events import HistoryEvent
 from runner.engine.node import Node
 
 
@@ -14,7 +13,7 @@ class PastRun:
         self.settled_at: dict[Node, int] = {}  # likewise
         replaced: set[Node] = set()
         for event in history.parse_events(lines[1:]):
-            is_retry = _is_retry(event)
+            is_retry = history.is_retry(event)
             for key, creation, facts in event["nodes"]:
                 node = self.run.nodes[key]
                 if "status" in facts:
@@ -33,7 +32,3 @@ class PastRun:
         """Return the pass that has the place of one in a case."""
         passes = self.passes.get(played.path, [])
         return passes[played.number - 1] if played.number <= len(passes) else None
-
-
-def _is_retry(event: HistoryEvent) -> bool:
-    return any("retries" in facts for _, _, facts in event["nodes"])

@@ -32,7 +32,7 @@ def read_earlier(run: Run, lines: Sequence[str]) -> EarlierRun:
     fingerprints, began = Fingerprints(copy, retried), dict[str, Node]()
     for event in history.parse_events(lines[1:]):
         copy.replay(event)
-        if any("retries" in facts for _, _, facts in event["nodes"]):
+        if history.is_retry(event):
             created = (copy.nodes[key] for key, creation, _ in event["nodes"] if creation)
             retried.update(node.previous for node in created if node.previous)
             fingerprints = Fingerprints(copy, retried)

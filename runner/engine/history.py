@@ -78,10 +78,14 @@ def unreadable_if_damaged() -> Iterator[None]:
         raise BatonError(Code.RUN_UNREADABLE, message) from None
 
 
+def is_retry(event: HistoryEvent) -> bool:
+    return any("retries" in facts for _, _, facts in event["nodes"])
+
+
 def _replay(run: Run, event: HistoryEvent) -> None:
     if not (0 <= event["at"] < _LAST_TIME and 0 <= event["elapsed"] < _LAST_TIME):
         raise ValueError(f"line {event['n']} of its history has an impossible time")
-    if any("retries" in facts for _, _, facts in event["nodes"]):
+    if is_retry(event):
         audit_before_retry(run)
     run.replay(event)
 
